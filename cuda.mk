@@ -1,4 +1,4 @@
-# The CUDA kernels' checks; see docs/cuda.md. The first two need nvcc but no card.
+# The CUDA kernels' checks; see docs/cuda-checks.md. The first two need nvcc but no card.
 GPU_STEPS := $(addprefix gpu-,build check headline tagger test sanitize bench)
 .PHONY: test-emulated check-spills gpu $(GPU_STEPS)
 

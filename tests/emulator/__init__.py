@@ -1,1 +1,1 @@
-"""Runs the CUDA sources on the CPU, under checkers. docs/cuda.md says how."""
+"""Runs the CUDA sources on the CPU, under checkers. docs/cuda-checks.md says how."""
