@@ -61,7 +61,9 @@ struct Varying {
       row(table, b, before)[j] =
           staged.parameter(near_edge, j) + staged.centred_emission(b, before, j);
     }
-    for (int t = before + step; t >= extent.first && t <= extent.last; t += step) {
+    // The steps are counted down. Given `t >= first && t <= last` and a constant step of 1, nvcc
+    // 12.4 to 13.2 drop the loop after its first turn.
+    for (int t = before + step, left = extent.last - extent.first; left > 0; t += step, --left) {
       if (staged.positions_of(b)[t].tag == kDropped) continue;
       __syncthreads();
       const double* known = row(table, b, before);
