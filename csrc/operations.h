@@ -7,6 +7,8 @@
 // contiguous last axis unless noted, and are written in full. A scalar is viewed with shape (1).
 #pragma once
 
+#include <cmath>
+
 #include "view.h"
 
 namespace seqlabel {
@@ -75,7 +77,18 @@ struct CrfLoss {
   View<1> upstream;  // float, shaped like the result, optional: ones by default
   View<1> result;    // (B) for `none`, else (1); float32 or float64, whatever the inputs; optional
   ChainGradients gradients;
+  // Each (B), on the tensors' device, optional, and only without tags. One call writes `values` for
+  // its candidates. Given those as `inside`, the next has the value of reported_value.
+  double* values = nullptr;
+  const double* inside = nullptr;
 };
+
+// With `inside`, -log of the share of Z that is inside: +inf, with zero gradient, if none is.
+SEQLABEL_INLINE double reported_value(const double* values, const double* inside, int64_t b) {
+  if (!inside) return values[b];
+  if (values[b] == inside[b]) return inside[b] == -HUGE_VAL ? -inside[b] : 0;
+  return values[b] < inside[b] ? 0 : values[b] - inside[b];
+}
 
 // log p(y_t | y_{t-1}, x) at each counted position (log p(y_0 | x) at the first), 0 at the others.
 // An entry of -inf has no gradient. The gradients are those of sum(upstream * result).
@@ -206,6 +219,8 @@ struct CrossEntropy {
   Rows rows;
   View<1> result;      // real: (B * T) for `none`, else (1)
   View<1> statistics;  // real; zeros for an ignored row
+  // Optional, on CUDA, for reduced float32 or bfloat16 logits: the gradient for an upstream of 1.
+  View<3> early_gradient;
 };
 
 struct CrossEntropyBackward {
@@ -215,6 +230,7 @@ struct CrossEntropyBackward {
   // (B, T, K), in the dtype of the logits, and without gaps. It is contiguous or, only if the
   // logits are planar, may be planar too: the transpose of a contiguous (B, K, T).
   View<3> gradient;
+  bool is_early = false;  // it holds the forward's early gradient, which an upstream of 1 leaves
 };
 
 // Both of the above in one visit to the logits, for an upstream gradient of 1. The logits are

@@ -123,24 +123,11 @@ inline void run_viterbi(Call& call, const CrfViterbi& viterbi, const View<4>& va
   call.run(&Backend::crf_viterbi, viterbi);
 }
 
-inline void crf_loss(const Kernels& kernels, const py::tuple& items, handle tags, handle weight,
-                     handle candidates, std::string_view reduction, double sign, handle upstream,
-                     handle result, handle gradients) {
-  View<4> varying;
-  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
-  if (tags.is_none() ? !weight.is_none() : !candidates.is_none()) {
-    throw py::value_error("weight goes with tags, and candidates without them");
-  }
-  CrfLoss loss{chain};
-  loss.tags = call.optional<2>(tags, "tags", kIndex, {B, T});
-  loss.weight = call.optional<1>(weight, "weight", kFloat, {K});
-  loss.candidates = call.optional<3>(candidates, "candidates", kFlag, {B, T, K});
-  loss.reduction = reduction_of(reduction);
-  loss.sign = sign;
-  const int64_t size = loss.reduction == Reduction::none ? B : 1;
-  loss.upstream = call.optional<1>(upstream, "upstream", kFloat, {size});
-  if (!result.is_none()) loss.result = call.output<1>(result, "result", kReal, {size});
-  if (loss.weight.dtype == Dtype::float64) real = kFloat64;
+// Adds the gradients to `loss`, and runs it.
+inline void run_loss(Call& call, CrfLoss loss, const View<4>& varying, handle gradients) {
+  const auto [B, T, K] = loss.chain.emissions.shape;
+  const bool wide = loss.chain.is_float64() || loss.weight.dtype == Dtype::float64;
+  const Kind real = wide ? kFloat64 : kFloat32;
   loss.gradients = gradients_of(call, gradients, real, {B, T, K}, !varying);
   if (!varying) return call.run(&Backend::crf_loss, loss);
   if (loss.weight) throw py::value_error("weight needs transitions of shape (K, K)");
@@ -151,13 +138,47 @@ inline void crf_loss(const Kernels& kernels, const py::tuple& items, handle tags
   call.run(&Backend::varying_loss, each);
 }
 
-// For an operation that Python composes, before any of PyTorch's kernels reads an argument.
-inline void check_chain(const Kernels& kernels, const py::tuple& items, std::string_view reduction,
-                        handle upstream) {
+inline CrfLoss loss_of(Call& call, const Chain& chain, std::string_view reduction, double sign,
+                       handle upstream, handle result) {
+  CrfLoss loss{chain};
+  loss.reduction = reduction_of(reduction);
+  loss.sign = sign;
+  const int64_t size = loss.reduction == Reduction::none ? chain.batch_size() : 1;
+  loss.upstream = call.optional<1>(upstream, "upstream", kFloat, {size});
+  if (!result.is_none()) loss.result = call.output<1>(result, "result", kReal, {size});
+  return loss;
+}
+
+inline void crf_loss(const Kernels& kernels, const py::tuple& items, handle tags, handle weight,
+                     std::string_view reduction, double sign, handle upstream, handle result,
+                     handle gradients) {
   View<4> varying;
   auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
-  const int64_t size = reduction_of(reduction) == Reduction::none ? B : 1;
-  call.optional<1>(upstream, "upstream", kFloat, {size});
+  if (tags.is_none() && !weight.is_none()) throw py::value_error("weight goes with tags");
+  CrfLoss loss = loss_of(call, chain, reduction, sign, upstream, result);
+  loss.tags = call.optional<2>(tags, "tags", kIndex, {B, T});
+  loss.weight = call.optional<1>(weight, "weight", kFloat, {K});
+  run_loss(call, loss, varying, gradients);
+}
+
+// Its gradients are `gradients` less `inner_gradients`, those of log Z inside the candidates.
+inline void crf_partial_loss(const Kernels& kernels, const py::tuple& items, handle candidates,
+                             std::string_view reduction, handle upstream, handle result,
+                             handle gradients, handle inner_gradients) {
+  View<4> varying;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
+  CrfLoss all = loss_of(call, chain, reduction, 1, upstream, result), inner = all;
+  inner.candidates = call.input<3>(candidates, "candidates", kFlag, {B, T, K});
+  inner.result = {};
+  all.inside = inner.values = call.allocate<double>(B);
+  run_loss(call, inner, varying, inner_gradients);
+  run_loss(call, all, varying, gradients);
+}
+
+// For an operation that Python composes, before any of PyTorch's kernels reads an argument.
+inline void check_chain(const Kernels& kernels, const py::tuple& items) {
+  View<4> varying;
+  ChainCall(kernels, items, &varying);
 }
 
 inline void crf_conditionals(const Kernels& kernels, const py::tuple& items, handle tags,
@@ -338,13 +359,28 @@ inline View<3> gradient_of(Call& call, const Rows& rows, handle object) {
   return dense;
 }
 
-inline void cross_entropy_backward(const Kernels& kernels, const py::tuple& items,
-                                   handle statistics, handle upstream, handle gradient) {
+inline void cross_entropy_early(const Kernels& kernels, const py::tuple& items, handle result,
+                                handle statistics, handle gradient) {
   auto [call, rows, real, results] = RowsCall(kernels, items);
-  call.run(
-      &Backend::cross_entropy_backward,
-      {rows, call.flat(statistics, "statistics", real, rows.statistics_size()),
-       call.input<1>(upstream, "upstream", kFloat, {results}), gradient_of(call, rows, gradient)});
+  const bool fits = rows.logits.dtype == Dtype::float32 || rows.logits.dtype == Dtype::bfloat16;
+  if (!kernels.backend->download || rows.reduction == Reduction::none || !fits ||
+      rows.is_planar()) {
+    throw py::value_error("expected CUDA, a reduction, and rows of float32 or bfloat16");
+  }
+  call.run(&Backend::cross_entropy,
+           {rows, call.flat(result, "result", real, 1),
+            call.flat(statistics, "statistics", real, rows.statistics_size()),
+            gradient_of(call, rows, gradient)});
+}
+
+template <bool IsEarly>
+void cross_entropy_backward(const Kernels& kernels, const py::tuple& items, handle statistics,
+                            handle upstream, handle gradient) {
+  auto [call, rows, real, results] = RowsCall(kernels, items);
+  call.run(&Backend::cross_entropy_backward,
+           {rows, call.flat(statistics, "statistics", real, rows.statistics_size()),
+            call.input<1>(upstream, "upstream", kFloat, {results}),
+            gradient_of(call, rows, gradient), IsEarly});
 }
 
 inline void cross_entropy_with_gradient(const Kernels& kernels, const py::tuple& items,

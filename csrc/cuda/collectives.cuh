@@ -64,6 +64,19 @@ struct Team {
 
 SEQLABEL_DEVICE Team whole_block() { return {static_cast<int>(blockDim.x)}; }
 
+// Whether this block is the last of `blocks` to get here, as counted from 0 in `arrivals`. The last
+// sees all that the others wrote before. None waits, so they need not run at the same time.
+SEQLABEL_DEVICE bool arrives_last(unsigned& arrivals, unsigned blocks) {
+  bool last = false;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicAdd(&arrivals, 1u) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
 // The smallest team, from 4 lanes to a warp, with at most `each` items a lane.
 inline Team lanes_for(int64_t items, int each) {
   int size = 4;

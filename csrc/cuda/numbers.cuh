@@ -7,16 +7,30 @@
 
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "../view.h"
 
 // Device code is always inlined: a call would move the caller's arrays out of its registers.
 #define SEQLABEL_DEVICE __device__ __forceinline__
+#define SEQLABEL_LAMBDA __attribute__((always_inline))  // for one so long that nvcc would call it
 
 namespace seqlabel::cuda {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// What numbers of this type are computed in.
+template <class Stored>
+using RealOf = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+
+// Gives choose(a value of this floating dtype).
+template <class Choose>
+auto for_dtype(Dtype dtype, Choose choose) {
+  if (dtype == Dtype::float16) return choose(__half());
+  if (dtype == Dtype::bfloat16) return choose(__nv_bfloat16());
+  return dtype == Dtype::float32 ? choose(float()) : choose(double());
+}
 
 template <class Real = double, int Rank, class... Index>
 SEQLABEL_DEVICE Real load(const View<Rank>& view, Index... index) {

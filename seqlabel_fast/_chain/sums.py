@@ -102,7 +102,7 @@ class Loss(ForwardBackward):
         chain, tags = self.chain, self.tags
         if checks_before_launch():
             _check_tags(chain, tags)
-        kernels.crf_loss(chain, tags, self.weight, None, self.reduction, self.sign, *wanted)
+        kernels.crf_loss(chain, tags, self.weight, self.reduction, self.sign, *wanted)
 
     def reference(self) -> Tensor:
         return sums.loss(self.chain, self.tags, self.weight, self.reduction, self.sign)
@@ -130,31 +130,16 @@ class PartialLoss(ForwardBackward):
     reduction: str
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        chain, (upstream, result, gradients) = self.chain, wanted
-        kernels.check_chain(chain, self.reduction, upstream)
-        inside, every = chain.emissions.new_empty((2, len(chain.emissions)), dtype=torch.float64)
-        factor = 1 / self._divisor()
-        share = torch.ones_like(inside) * factor if upstream is None else upstream * factor
-        share = share.expand_as(inside)
-
-        excluded = None if gradients is None else tuple(map(torch.empty_like, gradients))
-        _fill_log_partition(kernels, chain, Wanted(share, inside, excluded), self.candidates)
-        share = share.masked_fill(inside.isneginf(), 0)
-        _fill_log_partition(kernels, chain, Wanted(share, every, gradients))
-        if gradients is not None and excluded is not None:
-            subtract_each(gradients, excluded)
-        if result is not None:
-            # Where no path at all is legal, `every` is -inf too; a NaN there must still show.
-            losses = every.nan_to_num_(torch.nan, neginf=0).sub_(inside).clamp_(min=0)
-            result.copy_(losses if self.reduction == "none" else losses.sum() * factor)
-
-    def _divisor(self) -> Tensor | int:
-        batch_size, length, _ = self.chain.emissions.shape
-        if self.reduction != "token_mean":
-            return max(batch_size, 1) if self.reduction == "mean" else 1
-        if self.chain.mask is None:
-            return max(batch_size * length, 1)
-        return self.chain.mask.count_nonzero().clamp_(min=1).double()
+        gradients = wanted.gradients
+        inner = None if gradients is None else tuple(map(torch.empty_like, gradients))
+        kernels.crf_partial_loss(self.chain, self.candidates, self.reduction, *wanted, inner)
+        if gradients is None or inner is None:
+            return
+        if len(gradients) == len(self.differentiable_inputs):
+            subtract_each(gradients, inner)
+        else:  # the last holds the parameters' gradients for each sequence
+            gradients[0].sub_(inner[0])
+            gradients[-1].sub_(inner[-1])
 
     def reference(self) -> Tensor:
         return sums.partial_loss(self.chain, self.candidates, self.reduction)
@@ -200,14 +185,14 @@ class PairMarginals(ChainOperation):
         return emissions.new_empty(batch_size, moves, num_tags, num_tags, dtype=self.dtype())
 
     def launch(self, kernels: Kernels, result: Tensor) -> None:
-        kernels.check_chain(self.chain, "none", None)
+        kernels.check_chain(self.chain)
         chain = self.chain._replace(transitions=self.chain.transitions.expand_as(result))
         gradients = self.like_emissions(), result, *result.new_empty(2, result.shape[-1])
         _fill_log_partition(kernels, chain, Wanted(None, None, gradients))
         result.clamp_(max=1)
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
-        kernels.check_chain(self.chain, "none", None)
+        kernels.check_chain(self.chain)
         fill_by_reference(self, gradients, upstream)
 
     def reference(self) -> Tensor:
@@ -244,10 +229,8 @@ class Conditionals(Sum):
         return sums.conditionals(self.chain, self.tags)
 
 
-def _fill_log_partition(
-    kernels: Kernels, chain: Chain, wanted: Wanted, candidates: Tensor | None = None
-) -> None:
-    kernels.crf_loss(chain, None, None, candidates, "none", 1.0, *wanted)
+def _fill_log_partition(kernels: Kernels, chain: Chain, wanted: Wanted) -> None:
+    kernels.crf_loss(chain, None, None, "none", 1.0, *wanted)
 
 
 def _check_tags(chain: Chain, tags: Tensor) -> None:

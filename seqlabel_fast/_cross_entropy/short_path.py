@@ -22,6 +22,10 @@ from .rows import Rows
 # Up to this size a gradient stays in the cache, and is little to keep until the backward pass.
 LARGEST_GRADIENT = 4 << 20  # bytes
 
+# From here a GPU's time goes into memory, over which an early gradient passes twice and not thrice.
+LEAST_EARLY_TAGS = 8192
+_EARLY_DTYPES = (torch.float32, torch.bfloat16)  # float16 comes with a loss scale
+
 # The quickest way to a new scalar is `empty_like` of an old one.
 _SCALARS = {
     dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
@@ -70,6 +74,17 @@ def by_short_path(
     return _with_statistics(logits, (tensors, options, kernels))
 
 
+def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels) -> bool:
+    """It serves an upstream gradient of 1, and a sum is usually divided by something later."""
+    is_long = logits.shape[-1] >= LEAST_EARLY_TAGS and logits.stride(-1) == 1
+    return (
+        is_long
+        and reduction != "sum"
+        and logits.dtype in _EARLY_DTYPES
+        and not _visits_once(kernels)
+    )
+
+
 @cache
 def _visits_once(kernels: Kernels) -> bool:
     return kernels.has_cross_entropy_with_gradient
@@ -106,26 +121,32 @@ class CrossEntropyWithGradient(Function):
 
 
 class CrossEntropyWithStatistics(Function):
-    """Keeps two numbers a row, and visits the logits again for the gradient."""
+    """Keeps two numbers a row, and visits the logits again unless it has the right gradient."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, call: Call) -> Tensor:
         tensors, options, kernels = call
         loss, statistics = _empty_loss(logits), empty_statistics(logits, tensors[1])
-        kernels.cross_entropy(tensors + options, loss, statistics)
+        if _gains_by_an_early_gradient(logits, options[-1], kernels):
+            unused = [empty_gradient(logits)]
+            kernels.cross_entropy_early(tensors + options, loss, statistics, *unused)
+        else:
+            unused = []
+            kernels.cross_entropy(tensors + options, loss, statistics)
         ctx.save_for_backward(*tensors, statistics)
-        ctx.kept = options, kernels
+        ctx.kept = options, kernels, unused
         return loss
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor, None]:
-        (options, kernels), saved = ctx.kept, ctx.saved_tensors
+        (options, kernels, unused), saved = ctx.kept, ctx.saved_tensors
         rows, statistics = saved[:-1] + options, saved[-1]
         if not are_plain(upstreams):
             forward = CrossEntropy(Rows(*rows))
             return without_kernels(Backward(upstreams, (statistics,), forward)), None
-        gradient = empty_gradient(saved[0])
-        kernels.cross_entropy_backward(rows, statistics, *upstreams, gradient)
+        fill = kernels.cross_entropy_early_backward if unused else kernels.cross_entropy_backward
+        gradient = unused.pop() if unused else empty_gradient(saved[0])
+        fill(rows, statistics, *upstreams, gradient)
         return gradient, None
 
 

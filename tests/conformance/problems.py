@@ -14,7 +14,7 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SCORES = ("emissions", "transitions", "start", "end")
 TENSORS = (*SCORES, "mask", "tags", "weight", "candidates")
 # One number of tags for each way that the kernels lay out a step.
-SMALL, MEDIUM, LARGE = 5, 35, 131
+SMALL, MEDIUM, LARGE = 5, 35, 259
 MASKS = ["none", "full", "right", "left", "holes", "empty_rows", "nothing"]
 # Where -inf enters. Only "anywhere" may forbid the gold path, or every path.
 FORBIDDEN = ["nowhere", "constraints", "parameters", "emissions", "anywhere"]

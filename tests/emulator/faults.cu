@@ -122,15 +122,42 @@ __global__ void uncooperative_launch(float* out, bool faulty) {
   out[blockIdx.x * kThreads + threadIdx.x] = 8;
 }
 
+// The second block to arrive reads what the first wrote. Each fault leaves out one link.
+enum class Link { first_barrier, first_fence, last_fence, last_barrier };
+
+template <Link Missing>
+__global__ void handover(float* out, bool faulty) {
+  const auto has = [&](Link link) { return !faulty || link != Missing; };
+  unsigned* arrivals = reinterpret_cast<unsigned*>(out + 1);
+  const int mine = blockIdx.x * kThreads + kWarp;
+  if (threadIdx.x == 5) out[mine] = 9;
+  if (has(Link::first_barrier)) __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    if (has(Link::first_fence)) __threadfence();
+    last = atomicAdd(arrivals, 1u) == 1;
+    if (has(Link::last_fence)) __threadfence();
+  }
+  last = has(Link::last_barrier) ? __syncthreads_or(last) : __ballot_sync(kAllLanes, last);
+  if (last && threadIdx.x == 7) out[0] = out[mine ^ kThreads];
+}
+
+constexpr auto handover_before_barrier = handover<Link::first_barrier>;
+constexpr auto handover_before_fence = handover<Link::first_fence>;
+constexpr auto takeover_before_fence = handover<Link::last_fence>;
+constexpr auto takeover_before_barrier = handover<Link::last_barrier>;
+
 #define NAMED(kernel) {#kernel, kernel}
 
 int main(int, char** words) {
   const std::map<std::string, void (*)(float*, bool)> kernels = {
-      NAMED(missing_barrier),      NAMED(missing_last_barrier),   NAMED(missing_warp_barrier),
-      NAMED(blocks_collide),       NAMED(device_overrun),         NAMED(shared_overrun),
-      NAMED(misaligned_load),      NAMED(unwritten_shared),       NAMED(divergent_shuffle),
-      NAMED(divergent_barrier),    NAMED(halves_collide),         NAMED(write_after_broadcast),
-      NAMED(grid_missing_barrier), NAMED(grid_divergent_barrier), NAMED(uncooperative_launch)};
+      NAMED(missing_barrier),         NAMED(missing_last_barrier),   NAMED(missing_warp_barrier),
+      NAMED(blocks_collide),          NAMED(device_overrun),         NAMED(shared_overrun),
+      NAMED(misaligned_load),         NAMED(unwritten_shared),       NAMED(divergent_shuffle),
+      NAMED(divergent_barrier),       NAMED(halves_collide),         NAMED(write_after_broadcast),
+      NAMED(grid_missing_barrier),    NAMED(grid_divergent_barrier), NAMED(uncooperative_launch),
+      NAMED(handover_before_barrier), NAMED(handover_before_fence),  NAMED(takeover_before_fence),
+      NAMED(takeover_before_barrier)};
   std::vector<float> out(kBlocks * kThreads);
   cudaLaunchAttribute cooperative = {cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = std::string(words[1]).rfind("grid_", 0) == 0;

@@ -2,10 +2,13 @@
 // written. The kernels are compiled with -fsanitize=thread, and these hooks replace its library.
 //
 // Two accesses to one place, one of them a write, must be by one thread, or have between them a
-// barrier of their warp or block, or of their grid, or belong to different launches.
+// barrier of their warp or block, or of their grid, or belong to different launches. A block also
+// hands on what it did before a barrier, by a fence and then an atomic addition. Another takes that
+// over by an atomic addition to the same place, a fence and a barrier.
 #include <array>
 #include <memory>
 #include <unordered_map>
+#include <vector>
 
 #include "scheduler.h"
 
@@ -66,10 +69,47 @@ inline bool in_my_warp(Access access) {
   return !access.several_warps && access.thread / kWarp == running / kWarp;
 }
 
+// The accesses from `begin` to before `end`, which a block has handed on at `place`.
+struct Handover {
+  const void* place;
+  uint64_t begin, end;
+};
+
+std::vector<Handover> handed_on, taken_over;
+struct {
+  uint64_t fenced_at, added_at, taken_at;
+  int fencer, adder;
+} latest;
+
+void add_atomically(const void* place) {
+  if (!handed_on.empty() && handed_on.back().end < ticks.launch) handed_on.clear();
+  taken_over.clear();
+  for (const Handover& handover : handed_on) {
+    if (handover.place == place) taken_over.push_back(handover);
+  }
+  if (latest.fenced_at >= ticks.barrier && latest.fencer == running) {
+    handed_on.push_back({place, ticks.block, ticks.barrier});
+  }
+  latest.added_at = ticks.now, latest.adder = running, latest.taken_at = 0;
+}
+
+void fence() {
+  latest.fenced_at = ticks.now, latest.fencer = running;
+  if (latest.added_at >= ticks.block && latest.adder == running) latest.taken_at = ticks.now;
+}
+
+bool is_taken_over(Access access) {
+  if (latest.taken_at < ticks.block || latest.taken_at >= ticks.barrier) return false;
+  for (const Handover& handover : taken_over) {
+    if (access.time >= handover.begin && access.time < handover.end) return true;
+  }
+  return false;
+}
+
 // `since` is when the memory came to life: the block for shared memory, else the launch.
 inline bool is_over(Access access, uint64_t since) {
   if (access.time < since) return true;
-  if (access.time < ticks.block) return false;
+  if (access.time < ticks.block) return is_taken_over(access);
   if (access.time < ticks.barrier) return true;
   if (!in_my_warp(access)) return false;
   return access.time < ticks.warp_barrier[running / kWarp] ||
@@ -133,6 +173,11 @@ extern "C" {
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 void __tsan_read_range(const void* address, size_t size) { emulator::touch(address, size, false); }
 void __tsan_write_range(const void* address, size_t size) { emulator::touch(address, size, true); }
+void __tsan_atomic_signal_fence(int) { emulator::fence(); }
+unsigned __tsan_atomic32_fetch_add(unsigned* place, unsigned value, int) {
+  emulator::add_atomically(place);
+  return (*place += value) - value;
+}
 void __tsan_init() {}
 }
 // clang-format on

@@ -20,6 +20,10 @@
 #include <string>
 #include <utility>
 
+extern "C" {
+__attribute__((visibility("default"))) uint64_t launches, warp_barriers;  // for the tests
+}
+
 namespace emulator {
 
 Clock ticks;
@@ -105,7 +109,7 @@ void run_warp(int warp) {
     }
     const Wait wait = common_wait("thread ", threads, warp * kWarp, kWarp);
     if (wait == Wait::block || wait == Wait::grid || wait == Wait::exit) return;
-    if (wait == Wait::warp) ticks.warp_barrier[warp] = ++ticks.now;
+    if (wait == Wait::warp) ticks.warp_barrier[warp] = ++ticks.now, ++warp_barriers;
     uint64_t votes = 0;
     for (int i = 0; i < kWarp; ++i) votes |= lanes[i].given << i;
     for (int i = 0; i < kWarp; ++i) {
@@ -205,6 +209,7 @@ cudaError_t launch(const cudaLaunchConfig_t& wanted, const void* kernel, void (*
   run_kernel = run;
   kernel_state = state;
   log_kernel(kernel);
+  ++launches;
   try {
     run_grid();
     return cudaSuccess;

@@ -10,6 +10,9 @@ from .build import CHECKERS, HERE, build_program, environment_for
 pytestmark = pytest.mark.slow
 
 ORDERS = ["forward", "reverse"]
+HANDOVERS = [
+    f"{who}over_before_{what}" for who in ("hand", "take") for what in ("barrier", "fence")
+]
 # What each kernel of faults.cu gives at the first thread of its four warps.
 OUTPUTS = {
     "missing_barrier": "63 31 63 31",
@@ -27,6 +30,7 @@ OUTPUTS = {
     "grid_missing_barrier": "64 96 0 32",
     "grid_divergent_barrier": "6 6 6 6",
     "uncooperative_launch": "8 8 8 8",
+    **dict.fromkeys(HANDOVERS, "9 9 0 9"),
 }
 DIVERGENCE = r"divergence: thread \d+ is at .*faults.cu:\d+ but thread {} is at the end"
 REPORTS = [
@@ -37,6 +41,7 @@ REPORTS = [
     ("halves_collide", "races", "a race in shared memory"),
     ("write_after_broadcast", "races", "a race in shared memory"),
     ("grid_missing_barrier", "races", "a race in device memory"),
+    *((kernel, "races", "a race in device memory") for kernel in HANDOVERS),
     ("grid_divergent_barrier", "races", "divergence: block 0 is at .* but block 1 is at the end"),
     ("uncooperative_launch", "races", "needs a cooperative launch"),
     ("unwritten_shared", "races", "a read of unwritten shared memory"),

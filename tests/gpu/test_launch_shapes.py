@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import seqlabel_fast as sf
+from seqlabel_fast._cross_entropy.short_path import LEAST_EARLY_TAGS
 
 from ..conformance.accuracy import assert_conforms, assert_legal_paths, in_float64
 from ..conformance.problems import IGNORED, SMALL, seeded
@@ -20,7 +21,7 @@ from .marks import cuda_sources_only
 pytestmark = cuda_sources_only
 
 # The most that one pass of each grid takes.
-REGISTER_SEQUENCES, LOG_DOMAIN_SEQUENCES = 8192, 1024
+LOG_DOMAIN_SEQUENCES = 1024
 CROSS_ENTROPY_ROWS = 8192 * 64
 
 
@@ -49,8 +50,7 @@ def spread_sequences(backend, num_tags):
 @pytest.mark.parametrize(
     ("query", "num_tags", "stride"),
     [
-        *((query, 3, REGISTER_SEQUENCES) for query in ("loss", "viterbi")),
-        *((query, 129, None) for query in ("loss", "weighted_loss", "marginals", "viterbi")),
+        *((query, 257, None) for query in ("loss", "weighted_loss", "marginals", "viterbi")),
         *((query, 3, LOG_DOMAIN_SEQUENCES) for query in KERNELS if query != "sample"),
     ],
 )
@@ -77,6 +77,19 @@ def test_a_block_takes_several_sequences_in_turn(backend, query, num_tags, strid
     torch.testing.assert_close(actual.tensors(), expected.tensors())
 
 
+@pytest.mark.parametrize("query", ["loss", "viterbi"])
+@pytest.mark.parametrize("num_tags", [12, 13, 20, 21, 80, 81, 97, 160])
+def test_either_side_of_each_fitted_width(backend, query, num_tags):
+    """With more positions than one round of the marginals takes."""
+    assert_conforms(backend, query, seeded(2, 37, num_tags, mask="right", forbidden="constraints"))
+
+
+@pytest.mark.parametrize("query", KERNELS)
+@pytest.mark.parametrize("num_tags", [161, 256])
+def test_rows_that_come_from_the_cache_on_every_route(backend, query, num_tags):
+    assert_conforms(backend, query, mixed_verdicts(3, num_tags))
+
+
 def test_a_block_samples_several_sequences_in_turn(backend):
     few = seeded(6, 3, 3, mask="right", scale=1e6)  # whose best paths are all but certain
     few = in_float64(few)
@@ -101,6 +114,40 @@ def test_blocks_stage_count_and_rescale_several_parts_of_a_batch_in_turn(backend
 
 def test_a_block_takes_several_rows_of_a_cross_entropy_in_turn(backend):
     assert_rows_conform(backend, *seeded_rows(CROSS_ENTROPY_ROWS + 70, 2), class_weights(2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shift"),
+    [(torch.float64, 1), *((torch.float32, n) for n in (1, 2, 3))]
+    + [(torch.bfloat16, n) for n in range(1, 8)],
+    ids=str,
+)
+@pytest.mark.parametrize("num_tags", [64, 301])
+def test_logits_at_any_alignment_against_their_gradient(backend, dtype, shift, num_tags):
+    def shifted(tensor):
+        if tensor.dim() != 2:
+            return tensor
+        return tensor.new_empty(shift + tensor.numel())[shift:].view_as(tensor).copy_(tensor)
+
+    logits, tags, mask = seeded_rows(9, num_tags)
+    assert_rows_conform(backend, logits.to(dtype), tags, mask, layout=shifted)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(33, LEAST_EARLY_TAGS), (13, 16_411)], ids=str)
+@pytest.mark.parametrize("label_smoothing", [0, 0.2])
+def test_an_early_gradient_equals_a_late_one(backend, dtype, shape, label_smoothing):
+    logits, tags, mask = (tensor.to(backend.device) for tensor in seeded_rows(*shape))
+    weight = class_weights(shape[1]).to(backend.device)
+    logits, options = logits.to(dtype).requires_grad_(), {"label_smoothing": label_smoothing}
+    assert_rows_conform(backend, logits.detach(), tags, mask, weight, **options)
+    loss = sf.masked_cross_entropy(logits, tags, mask, weight=weight, **options)
+    (early,) = torch.autograd.grad(loss, logits, retain_graph=True)
+    (late,) = torch.autograd.grad(loss, logits, retain_graph=True)
+    assert torch.equal(early, late)
+    loss = sf.masked_cross_entropy(logits, tags, mask, weight=weight, **options)
+    (scaled,) = torch.autograd.grad(loss * 4, logits)
+    assert torch.equal(scaled, late * 4)
 
 
 @pytest.mark.parametrize("query", ["loss", "entropy", "viterbi"])

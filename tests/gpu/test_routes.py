@@ -1,7 +1,8 @@
-"""Which arithmetic the CUDA kernels take. All routes give the same results, but not as quickly.
+"""How much work the CUDA kernels do. All routes give the same results, but not as quickly.
 
 The emulator counts exponentials. The scaled route takes no fast one, the split route K * K a step,
-and only the exact route more float64 ones for a longer sequence.
+and only the exact route more float64 ones for a longer sequence. It also counts launches, and
+the barriers of warps, of which a step with few tags has one.
 """
 
 import ctypes
@@ -11,9 +12,13 @@ import _seqlabel_fast as extension
 import pytest
 import torch
 
+import seqlabel_fast as sf
+from seqlabel_fast._cross_entropy.short_path import LEAST_EARLY_TAGS
+
 from ..conformance.accuracy import assert_conforms, in_float64
 from ..conformance.problems import LARGE, MEDIUM, SMALL, seeded
 from ..conformance.queries import VALUES, ask, differentiate, upstream_like, with_leaves
+from ..conformance.rows import seeded_rows
 from .marks import cuda_sources_only
 
 pytestmark = [cuda_sources_only, pytest.mark.not_on("cuda")]
@@ -21,14 +26,17 @@ pytestmark = [cuda_sources_only, pytest.mark.not_on("cuda")]
 RETRIED = ["loss", "weighted_loss", "log_partition", "span_probability"]
 
 
-def exponentials(call, query, problem):
+def counted(names, call, *arguments):
     library = ctypes.CDLL(extension.__file__)
-    fast, wide = (
-        ctypes.c_uint64.in_dll(library, f"{kind}_exponentials") for kind in ("fast", "float64")
-    )
-    fast.value = wide.value = 0
-    call(query, problem)
-    return fast.value, wide.value
+    counters = [ctypes.c_uint64.in_dll(library, name) for name in names]
+    for counter in counters:
+        counter.value = 0
+    call(*arguments)
+    return tuple(counter.value for counter in counters)
+
+
+def exponentials(call, query, problem):
+    return counted(["fast_exponentials", "float64_exponentials"], call, query, problem)
 
 
 def slowest_route(query, problem, call=differentiate):
@@ -94,3 +102,46 @@ def test_the_backward_of_unreduced_losses_repeats_no_recursion(backend, query, s
     backward()  # which must compute them again, as the first has given them away
     torch.testing.assert_close(*found, rtol=0, atol=0)
     assert_conforms(backend, query, contradicting(SMALL, score).but(reduction="none"))
+
+
+@pytest.mark.parametrize(("query", "most"), [("loss", 5), ("partial_loss", 10)])
+@pytest.mark.parametrize("reduction", ["none", "token_mean"])
+@pytest.mark.parametrize("num_tags", [SMALL, MEDIUM, LARGE])
+def test_a_loss_and_its_backward_take_few_launches(backend, query, most, reduction, num_tags):
+    problem = with_leaves(seeded(2, 4, num_tags, mask="right").but(reduction=reduction))
+    leaves = list(problem.scores.values())
+    upstream = torch.ones(2 if reduction == "none" else ())
+
+    def step():
+        torch.autograd.grad(ask(query, problem).value, leaves, upstream)
+
+    with torch.profiler.profile() as profile:
+        (ours,) = counted(["launches"], step)
+    names = [event.name for event in profile.events() if not is_inside_an_operator(event)]
+    theirs = [name for name in names if name.startswith("aten::") and "empty" not in name]
+    assert 0 < ours + len(theirs) <= most, theirs
+
+
+def is_inside_an_operator(event):
+    return event.cpu_parent is not None and event.cpu_parent.name.startswith("aten::")
+
+
+@pytest.mark.parametrize("query", ["loss", "weighted_loss", "entropy", "viterbi"])
+def test_a_dropped_position_takes_no_step(backend, query):
+    mask = torch.zeros(2, 60, dtype=torch.bool)
+    mask[:, [3, 4, 20, 41]] = True
+    padded = seeded(2, 60, SMALL, mask="none", junk=False).but(mask=mask)
+    tight = padded.map(lambda tensor: tensor[:, mask[0]], "emissions", "tags", "mask", "candidates")
+    steps = [counted(["warp_barriers"], differentiate, query, each) for each in (padded, tight)]
+    assert steps[0] == steps[1] != (0,)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "is_early"),
+    [(torch.bfloat16, 1, True), (torch.bfloat16, 2, False), (torch.float16, 1, False)],
+    ids=str,
+)
+def test_the_backward_of_a_mean_over_long_rows_reads_no_logit(backend, dtype, scale, is_early):
+    logits, tags, mask = seeded_rows(3, LEAST_EARLY_TAGS)
+    loss = scale * sf.masked_cross_entropy(logits.to(dtype).requires_grad_(), tags, mask)
+    assert (counted(["fast_exponentials"], loss.backward) == (0,)) == is_early

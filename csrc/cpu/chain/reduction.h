@@ -9,13 +9,14 @@ namespace seqlabel::SEQLABEL_ISA {
 class Reducer {
  public:
   Reducer(const CrfLoss& loss, const Sequences& sequences, Context& context)
-      : values(context.allocate<double>(sequences.count)),
+      : values(loss.values ? loss.values : context.allocate<double>(sequences.count)),
         scales(context.allocate<double>(sequences.count)),
         loss_(loss),
         factor_(loss.sign / divisor(sequences)) {
     for (int64_t b = 0; b < sequences.count; ++b) {
       const int64_t own = loss.reduction == Reduction::none ? b : 0;
       scales[b] = factor_ * (loss.upstream ? read_number(loss.upstream, own) : 1);
+      if (loss.inside && loss.inside[b] == -kInfinity) scales[b] = 0;
     }
   }
 
@@ -25,8 +26,9 @@ class Reducer {
     const bool reduces = loss_.reduction != Reduction::none;
     double total = 0;
     for (int64_t b = 0; b < loss_.chain.batch_size(); ++b) {
-      if (!reduces) write_number(factor_ * values[b] + 0.0, loss_.result, b);
-      total += values[b];
+      const double value = reported_value(values, loss_.inside, b);
+      if (!reduces) write_number(factor_ * value + 0.0, loss_.result, b);
+      total += value;
     }
     if (reduces) write_number(factor_ * total + 0.0, loss_.result, 0);
   }

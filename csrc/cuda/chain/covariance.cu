@@ -19,11 +19,9 @@ namespace {
 template <class Gain>
 class Covariance {
  public:
-  // `futures` is (blocks, T, K), and null when no gradient is wanted.
-  SEQLABEL_DEVICE Covariance(Posterior& posterior, Gain& gain, double* futures)
+  SEQLABEL_DEVICE Covariance(Posterior& posterior, Gain& gain)
       : posterior_(posterior),
         gain_(gain),
-        futures_(futures),
         after_(posterior.new_vector()),
         before_(posterior.new_vector()),
         p_(posterior.new_vector()),
@@ -40,7 +38,7 @@ class Covariance {
       total += centre;
       posterior_.each_tag([&](int j) {
         after_[j] = before_[j] - centre;
-        if (futures_) future(step.t)[j] = after_[j];
+        if (posterior_.staged.gradient) future(step.t)[j] = after_[j];
       });
       gain_.prepare(step);
       __syncthreads();
@@ -66,7 +64,7 @@ class Covariance {
 
  private:
   SEQLABEL_DEVICE double* future(int t) const {
-    return futures_ + (int64_t{blockIdx.x} * posterior_.staged.length + t) * posterior_.num_tags;
+    return posterior_.spare() + posterior_.staged.cell(t, 0);
   }
 
   SEQLABEL_DEVICE double of_likeliest_tag(const double* vector) const {
@@ -102,7 +100,6 @@ class Covariance {
 
   Posterior& posterior_;
   Gain& gain_;
-  double* const futures_;
   double *const after_, *const before_;  // r[t] and r[t-1]
   double *p_, *next_p_, *m_, *next_m_;
 };
@@ -125,42 +122,39 @@ struct UpstreamGain {
   SEQLABEL_DEVICE double operator()(int, int j) const { return row[j]; }
 };
 
-__global__ void __launch_bounds__(kLogDomainThreads, 1)
-    entropy_kernel(const __grid_constant__ Staged staged, const __grid_constant__ LogDomain domain,
-                   const __grid_constant__ Partials partials, double* futures,
-                   const View<1> upstream, const View<1> result) {
-  if (nothing_is_left(staged)) return;
-  Posterior posterior(staged, domain);
+__global__ void __launch_bounds__(kLogDomainThreads, 2)
+    entropy_kernel(const __grid_constant__ Leftovers leftovers, const View<1> upstream,
+                   const View<1> result) {
+  if (!leftovers.begin()) return;
+  const Staged& staged = leftovers.scaled.staged;
+  Posterior posterior(staged, leftovers.domain);
   Surprise gain = {posterior};
-  Covariance<Surprise> covariance(posterior, gain, futures);
-  const Gradients gradients(posterior, partials);
-  for (int64_t b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-    if (!is_left(staged, b)) continue;
+  Covariance<Surprise> covariance(posterior, gain);
+  const Gradients gradients(posterior, leftovers.partials);
+  posterior.each_sequence([&](int64_t b) {
     posterior.open(b);
     double entropy = posterior.extent.undefined ? kNan : 0;
     if (posterior.regular()) entropy = max(covariance.look_back(), 0.0);
     if (result && threadIdx.x == 0) store(entropy, result, b);
-    if (!staged.gradient) continue;
+    if (!staged.gradient) return;
     posterior.regular() ? covariance.push(gradients, load(upstream, b)) : gradients.give_up();
-  }
+  });
   gradients.finish();
 }
 
-__global__ void __launch_bounds__(kLogDomainThreads, 1)
-    marginals_backward_kernel(const __grid_constant__ Staged staged,
-                              const __grid_constant__ LogDomain domain,
-                              const __grid_constant__ Partials partials, double* futures) {
-  if (nothing_is_left(staged)) return;
-  Posterior posterior(staged, domain);
+__global__ void __launch_bounds__(kLogDomainThreads, 2)
+    marginals_backward_kernel(const __grid_constant__ Leftovers leftovers) {
+  if (!leftovers.begin()) return;
+  const Staged& staged = leftovers.scaled.staged;
+  Posterior posterior(staged, leftovers.domain);
   UpstreamGain gain = {posterior, staged.upstream, posterior.new_vector()};
-  Covariance<UpstreamGain> covariance(posterior, gain, futures);
-  const Gradients gradients(posterior, partials);
-  for (int64_t b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-    if (!is_left(staged, b)) continue;
+  Covariance<UpstreamGain> covariance(posterior, gain);
+  const Gradients gradients(posterior, leftovers.partials);
+  posterior.each_sequence([&](int64_t b) {
     posterior.open(b);
     if (posterior.regular()) covariance.look_back();
     posterior.regular() ? covariance.push(gradients, 1) : gradients.give_up();
-  }
+  });
   gradients.finish();
 }
 
@@ -175,13 +169,18 @@ class CovarianceCall : public SumCall {
     for (float** array : {&scaled.before, &moments.marginals, &moments.futures}) {
       reserve_rows(*array);
     }
-    if (!staged.gradient) return;
-    reserve_rows(staged.gains);
-    workspace.reserve(futures, domain.blocks, staged.length, staged.num_tags);
+    if (staged.gradient) reserve_rows(staged.gains);
+  }
+
+  // Stages, and runs the float32 kernels. The log domain keeps r[t] for a gradient.
+  Pairs start(Context& context, float deepest = kInfinity) {
+    stage(staged.gradient ? staged.num_tags : 0);
+    if (!in_float32) return {};
+    look_ahead(scaled, Reading(), context, deepest);
+    return push_gains(scaled, moments, context);
   }
 
   Moments moments;
-  double* futures = nullptr;  // of the log domain
 };
 
 }  // namespace
@@ -192,12 +191,7 @@ void crf_entropy(const CrfEntropy& call, Context& context) {
   sums.moments.entropy = call.result;
   if (sums.in_float32) sums.staged.reserve(sums.staged.surprises, sums.workspace);
   if (sums.staged.gradient) sums.reserve_rows(sums.moments.pasts);
-  sums.stage();
-  if (sums.in_float32) {
-    look_ahead(sums.scaled, Reading(), context, kDeepestForEntropy);
-    push_gains(sums.scaled, sums.moments, sums.partials, context);
-  }
-  sums.run_exactly(entropy_kernel, sums.partials, sums.futures, call.upstream, call.result);
+  sums.finish(entropy_kernel, sums.start(context, kDeepestForEntropy), call.upstream, call.result);
   write_totals(sums.partials, Reducer(), context);
 }
 
@@ -205,12 +199,7 @@ void crf_marginals_backward(const CrfMarginalsBackward& call, Context& context) 
   if (!call.gradients.emissions) return;
   CovarianceCall sums(call.chain, call.gradients, context);
   sums.staged.upstream = call.upstream;
-  sums.stage();
-  if (sums.in_float32) {
-    look_ahead(sums.scaled, Reading(), context);
-    push_gains(sums.scaled, sums.moments, sums.partials, context);
-  }
-  sums.run_exactly(marginals_backward_kernel, sums.partials, sums.futures);
+  sums.finish(marginals_backward_kernel, sums.start(context));
   write_totals(sums.partials, Reducer(), context);
 }
 

@@ -44,30 +44,29 @@ SEQLABEL_DEVICE double open_for_loss(Posterior& posterior, int64_t b) {
   return forbidden || posterior.log_partition == -kInfinity ? kInfinity : loss;
 }
 
-__global__ void __launch_bounds__(kLogDomainThreads, 1)
-    loss_kernel(const __grid_constant__ Staged staged, const __grid_constant__ LogDomain domain,
-                const __grid_constant__ Partials partials,
-                const __grid_constant__ Reducer reducer) {
-  if (nothing_is_left(staged)) return;
-  Posterior posterior(staged, domain);
+__global__ void __launch_bounds__(kLogDomainThreads, 2)
+    loss_kernel(const __grid_constant__ Leftovers leftovers) {
+  if (!leftovers.begin()) return;
+  const Staged& staged = leftovers.scaled.staged;
+  Posterior posterior(staged, leftovers.domain);
   double* const vectors[2] = {posterior.new_vector(), posterior.new_vector()};
-  const Gradients gradients(posterior, partials);
+  const Gradients gradients(posterior, leftovers.partials);
+  const Reducer& reducer = leftovers.scaled.reducer;
   const double factor = reducer.factor();
-  for (int64_t b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-    if (!is_left(staged, b)) continue;
+  posterior.each_sequence([&](int64_t b) {
     const double value = open_for_loss(posterior, b);
     if (threadIdx.x == 0) reducer.values[b] = value;
-    if (!staged.gradient) continue;
+    if (!staged.gradient) return;
     if (!posterior.regular() || value == kInfinity) {
       gradients.give_up();
-      continue;
+      return;
     }
     const double upstream = factor * reducer.upstream_of(b);
     push_exactly(posterior, gradients, vectors, [&](const Step& step) {
       if (!staged.tags) return step.before < 0 ? upstream : 0;
       return upstream * load_or(1.0, staged.weight, step.tag);
     });
-  }
+  });
   gradients.finish();
 }
 
@@ -81,75 +80,81 @@ SEQLABEL_DEVICE void complete_conditionals(const Posterior& posterior, const Vie
   }
 }
 
-__global__ void __launch_bounds__(kLogDomainThreads, 1)
-    conditionals_kernel(const __grid_constant__ Staged staged,
-                        const __grid_constant__ LogDomain domain,
-                        const __grid_constant__ Partials partials, const View<2> upstream,
+__global__ void __launch_bounds__(kLogDomainThreads, 2)
+    conditionals_kernel(const __grid_constant__ Leftovers leftovers, const View<2> upstream,
                         const View<2> result) {
-  if (nothing_is_left(staged)) return;
-  Posterior posterior(staged, domain);
+  if (!leftovers.begin()) return;
+  const Staged& staged = leftovers.scaled.staged;
+  Posterior posterior(staged, leftovers.domain);
   double* const vectors[2] = {posterior.new_vector(), posterior.new_vector()};
-  const Gradients gradients(posterior, partials);
-  for (int64_t b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-    if (!is_left(staged, b)) continue;
+  const Gradients gradients(posterior, leftovers.partials);
+  posterior.each_sequence([&](int64_t b) {
     posterior.open(b, [&](const Step& step) {
       if (!result || threadIdx.x != 0) return;
       result.at<double>(b, step.t) = posterior.log_probability(step.previous, step.tag);
     });
     if (result) complete_conditionals(posterior, result);
-    if (!staged.gradient) continue;
+    if (!staged.gradient) return;
     if (!posterior.regular()) {
       gradients.give_up();
-      continue;
+      return;
     }
     push_exactly(posterior, gradients, vectors, [&](const Step& step) {
       const bool never = posterior.log_probability(step.previous, step.tag) == -kInfinity;
       return never ? 0 : -load(upstream, b, step.t);
     });
-  }
+  });
   gradients.finish();
 }
 
-void run_in_float32(const SumCall& sums, const Reading& reading, Context& context) {
-  const Scaled& scaled = sums.scaled;
-  if (reading.weighted) {
-    look_ahead(scaled, reading, context);
-    if (scaled.staged.gradient) push_weights(scaled, context);
-  } else {
-    run_forward_backward(scaled, context);
+class LossCall : public SumCall {
+ public:
+  // `weighted` gives each step a weight of its own.
+  LossCall(const Chain& chain, const ChainGradients& gradients, Context& context, bool weighted,
+           bool wide = false)
+      : SumCall(chain, gradients, context, wide) {
+    if (!in_float32) return;
+    staged.reserve(staged.scores, workspace);
+    reserve_rows(scaled.wholes.before);
+    reserve_rows(scaled.wholes.after);
+    if (staged.gradient || weighted) reserve_rows(scaled.before);
+    if (weighted) workspace.reserve(scaled.weights, staged.batch_size, staged.length);
+    if (!weighted) workspace.reserve(scaled.halves, staged.batch_size, 2);
+    scaled.grid.sides = weighted ? 1 : 2;
   }
-  retry_rejected(scaled, reading, context);
-  const Pairs::Product product = {scaled.before, scaled.after(), scaled.staged.narrow.by_row};
-  count_pairs(scaled, {{product}, 1, reading.weighted}, sums.partials, context);
-}
+
+  Pairs run_in_float32(const Reading& reading, Context& context) const {
+    if (!in_float32) return {};
+    if (scaled.weights) look_ahead(scaled, reading, context);
+    if (scaled.weights && staged.gradient) push_weights(scaled, context);
+    run_forward_backward(scaled, reading, context);
+    return {{{scaled.before, scaled.after(), staged.narrow.by_row}}, 1};
+  }
+};
 
 }  // namespace
 
 void crf_loss(const CrfLoss& call, Context& context) {
-  SumCall sums(call.chain, call.gradients, context, call.weight.dtype == Dtype::float64);
-  Scaled& scaled = sums.scaled;
+  LossCall sums(call.chain, call.gradients, context, bool(call.weight),
+                call.weight.dtype == Dtype::float64);
   Staged& staged = sums.staged;
   staged.tags = call.tags;
   staged.weight = call.weight;
   staged.candidates = call.candidates;
-  sums.reserve_retry(staged.gradient || call.weight);
   double* values = nullptr;
   sums.workspace.reserve(values, staged.batch_size);
   sums.stage();
-  scaled.reducer = {call.reduction,    call.sign, call.upstream, call.result,
-                    staged.batch_size, values,    staged.tokens, staged.row_blocks};
-  if (sums.in_float32) run_in_float32(sums, {bool(call.weight)}, context);
-  sums.run_exactly(loss_kernel, sums.partials, scaled.reducer);
-  write_totals(sums.partials, scaled.reducer, context);
+  sums.scaled.reducer = Reducer(call, staged, values);
+  sums.finish(loss_kernel, sums.run_in_float32({}, context));
+  write_totals(sums.partials, sums.scaled.reducer, context);
 }
 
 void crf_conditionals(const CrfConditionals& call, Context& context) {
-  SumCall sums(call.chain, call.gradients, context);
+  LossCall sums(call.chain, call.gradients, context, true);
   sums.staged.tags = call.tags;
-  sums.reserve_retry(true);
   sums.stage();
-  if (sums.in_float32) run_in_float32(sums, {true, call.result, call.upstream}, context);
-  sums.run_exactly(conditionals_kernel, sums.partials, call.upstream, call.result);
+  const Pairs pairs = sums.run_in_float32({call.result, call.upstream}, context);
+  sums.finish(conditionals_kernel, pairs, call.upstream, call.result);
   write_totals(sums.partials, Reducer(), context);
 }
 

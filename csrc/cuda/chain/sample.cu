@@ -32,15 +32,15 @@ SEQLABEL_DEVICE void fill_undrawn(const Posterior& posterior, const View<3>& tag
 }
 
 __global__ void __launch_bounds__(kLogDomainThreads, 1)
-    sample_kernel(const __grid_constant__ Staged staged, const __grid_constant__ LogDomain domain,
-                  const View<3> uniforms, const View<3> tags) {
-  if (nothing_is_left(staged)) return;
-  Posterior posterior(staged, domain);
-  for (int64_t b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-    if (!is_left(staged, b)) continue;
+    sample_kernel(const __grid_constant__ Leftovers leftovers, const View<3> uniforms,
+                  const View<3> tags) {
+  if (!leftovers.begin()) return;
+  const Staged& staged = leftovers.scaled.staged;
+  Posterior posterior(staged, leftovers.domain);
+  posterior.each_sequence([&](int64_t b) {
     posterior.open(b);
     fill_undrawn(posterior, tags);
-    if (!posterior.regular()) continue;
+    if (!posterior.regular()) return;
     posterior.walk(true, [&](const Step& step) {
       for (int64_t n = threadIdx.x; n < tags.shape[0]; n += blockDim.x) {
         const int64_t row = step.before < 0 ? step.first_row : tags.at<int64_t>(n, b, step.before);
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kLogDomainThreads, 1)
         tags.at<int64_t>(n, b, step.t) = draw(posterior, static_cast<int>(row), uniform);
       }
     });
-  }
+  });
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ void crf_sample(const CrfSample& call, Context& context) {
   }
   sums.domain.threads =
       threads_for(std::max(call.chain.num_tags(), call.tags.shape[0]), kLogDomainThreads);
-  sums.run_exactly(sample_kernel, call.uniforms, call.tags);
+  sums.finish(sample_kernel, Pairs(), call.uniforms, call.tags);
 }
 
 }  // namespace seqlabel::cuda

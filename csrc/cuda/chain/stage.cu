@@ -1,4 +1,5 @@
-// Fills a Staged batch: the first blocks take the positions, and the others the parameters.
+// Fills a Staged batch: the first blocks take the parameters, the next list the sequences'
+// counted positions, and the rest take the emissions.
 #include "stage.cuh"
 
 namespace seqlabel::cuda {
@@ -6,9 +7,11 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kMostRowBlocks = 1024;  // fills the largest cards, yet a warp can add up `tokens`
-constexpr int kTagsPerLane = 2;       // a lane's loads follow one another, so keep them few
-constexpr int kMostTags = 1 << 24;    // float32 holds every tag up to here
+constexpr int kMostRowBlocks = 1024;  // fills the largest cards
+constexpr int kMostListBlocks = 128;  // so that a warp soon adds up `tokens`
+constexpr int kInFlight = 4;          // loads that a lane starts before it needs the first
+constexpr int kBadTag = -2;
+constexpr int kMostTags = 1 << 24;  // float32 holds every tag up to here
 
 template <class Real>
 SEQLABEL_DEVICE Real nan_if_infinite(Real score) {
@@ -74,73 +77,138 @@ SEQLABEL_DEVICE void stage_parameters(const Staged& staged, int row) {
   }
 }
 
-SEQLABEL_DEVICE void stage_dropped(const Staged& staged, int64_t b, int t) {
-  const Team team = staged.row_team;
-  const bool pointers = staged.needs == Needs::narrow_scores;
-  if (!pointers && !staged.gradient) return;
-#pragma unroll 1
-  for (int tag = team.rank(); tag < staged.num_tags; tag += team.size) {
-    if (pointers) staged.emissions[staged.emissions_of(b) + staged.cell(t, tag)] = float(tag);
-    if (staged.gradient) store(0, staged.gradient, b, t, tag);
-  }
+// The gold tag, kDropped or kBadTag.
+SEQLABEL_DEVICE int tag_at(const Staged& staged, int64_t b, int t) {
+  const int64_t gold = staged.tags ? staged.tags.at<const int64_t>(b, t) : 0;
+  if (!permits(staged.chain.mask, b, t) || gold == kIgnoredTag) return kDropped;
+  return gold >= 0 && gold < staged.num_tags ? static_cast<int>(gold) : kBadTag;
 }
 
-// Gives what the position adds to the divisor of `token_mean`, in the team's first lane. A team
-// past the last position comes along to the reduction.
-template <class Real>
-SEQLABEL_DEVICE double stage_position(const Staged& staged, int64_t index) {
-  const Team team = staged.row_team;
+// By one warp. Gives what this lane's positions add to the divisor of `token_mean`.
+SEQLABEL_DEVICE double list_sequence(const Staged& staged, int64_t b) {
+  const int lane = threadIdx.x % kWarp;
+  Sequence sequence = {0, staged.length, -1};
+  double tokens = 0;
+#pragma unroll 1
+  for (int first = 0; first < staged.length; first += kInFlight * kWarp) {
+    int tags[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      tags[i] = tag_at(staged, b, min(first + i * kWarp + lane, staged.length - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int t = first + i * kWarp + lane;
+      const bool counted = t < staged.length && tags[i] != kDropped;
+      const unsigned lanes = __ballot_sync(kAllLanes, counted);
+      if (counted) {
+        const int n = sequence.count + __popc(lanes & ((1u << lane) - 1));
+        staged.list_of(b)[n] = {t, max(tags[i], 0)};
+        tokens += tags[i] == kBadTag ? 1 : load_or(1.0, staged.weight, tags[i]);
+      }
+      if (lanes == 0) continue;
+      if (sequence.count == 0) sequence.first = t - lane + __ffs(lanes) - 1;
+      sequence.last = t - lane + kWarp - 1 - __clz(lanes);
+      sequence.count += __popc(lanes);
+    }
+  }
+  if (lane == 0) staged.sequences[b] = sequence;
+  return tokens;
+}
+
+// A team's share of the emissions at one position.
+template <class Stored>
+class Row {
+ public:
+  using Real = RealOf<Stored>;
+
+  SEQLABEL_DEVICE Row(const Staged& staged, Team team, int64_t b, int t)
+      : staged_(staged), team_(team), b_(b), t_(t) {}
+
+  SEQLABEL_DEVICE Real operator[](int tag) const {
+    const Real score = Real(staged_.chain.emissions.at<const Stored>(b_, t_, tag));
+    return permits(staged_.candidates, b_, t_, tag) ? score : -kInfinity;
+  }
+
+  // visit(tag, score) for this lane's tags below `count`.
+  template <class Visit>
+  SEQLABEL_DEVICE void each(int count, Visit visit) const {
+#pragma unroll 1
+    for (int first = team_.rank(); first < count; first += kInFlight * team_.size) {
+      Real scores[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        scores[i] = (*this)[min(first + i * team_.size, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * team_.size < count) visit(first + i * team_.size, scores[i]);
+      }
+    }
+  }
+
+ private:
+  const Staged& staged_;
+  const Team team_;
+  const int64_t b_;
+  const int t_;
+};
+
+// A team past the last position comes along to the reduction.
+template <class Stored>
+SEQLABEL_DEVICE void stage_position(const Staged& staged, Team team, int64_t index) {
+  using Real = RealOf<Stored>;
   const bool exists = index < staged.batch_size * staged.length;
   const int64_t b = index / staged.length;
   const int t = static_cast<int>(index - b * staged.length);
-  const int64_t gold = exists && staged.tags ? staged.tags.at<const int64_t>(b, t) : 0;
-  const bool counted = exists && permits(staged.chain.mask, b, t) && gold != kIgnoredTag;
-  const int tags_to_read = counted ? staged.num_tags : 0;
+  const int gold = exists ? tag_at(staged, b, t) : kDropped;
+  const int count = gold == kDropped ? 0 : staged.num_tags;
+  const Row<Stored> row(staged, team, b, t);
 
   Real high = -kInfinity;
-#pragma unroll 1
-  for (int tag = team.rank(); tag < tags_to_read; tag += team.size) {
-    high = MaxOrNan()(high, staged.emission<Real>(b, t, tag));
-  }
+  row.each(count, [&](int, Real score) { high = MaxOrNan()(high, score); });
   const Real shift = shift_for(nan_if_infinite(team.reduce(high, MaxOrNan())));
+  if (!exists) return;
+  if (team.rank() == 0) {
+    staged.positions[index] = gold == kDropped  ? Position()
+                              : gold == kBadTag ? Position{0, 0, kNan}
+                                                : Position{gold, float(row[gold] - shift), shift};
+  }
+  const int64_t here = staged.emissions_of(b) + staged.cell(t, 0);
+  row.each(staged.emissions ? count : 0, [&](int tag, Real score) {
+    staged.emissions[here + tag] = staged.needs == Needs::narrow_scores
+                                       ? float(score * kHeadroom - shift * kHeadroom)
+                                       : expf(float(score - shift));
+  });
+  if (count ? !staged.gains || !staged.upstream : !staged.gradient) return;
 #pragma unroll 1
-  for (int tag = team.rank(); tag < tags_to_read && staged.emissions; tag += team.size) {
-    const Real emission = staged.emission<Real>(b, t, tag);
-    staged.emissions[index * staged.num_tags + tag] =
-        staged.needs == Needs::narrow_scores ? float(emission * kHeadroom - shift * kHeadroom)
-                                             : expf(float(emission - shift));
-    if (staged.gains && staged.upstream) {
-      staged.gains[index * staged.num_tags + tag] = load<float>(staged.upstream, b, t, tag);
-    }
+  for (int tag = team.rank(); tag < staged.num_tags; tag += team.size) {
+    if (count) staged.gains[here + tag] = load<float>(staged.upstream, b, t, tag);
+    if (!count) store(0, staged.gradient, b, t, tag);
   }
-  if (exists && !counted) stage_dropped(staged, b, t);
-
-  if (!exists || team.rank() != 0) return 0;
-  if (!counted || gold < 0 || gold >= staged.num_tags) {
-    staged.positions[index] = counted ? Position{0, 0, kNan} : Position();
-    return counted;
-  }
-  const int tag = static_cast<int>(gold);
-  staged.positions[index] = {tag, float(staged.emission<Real>(b, t, tag) - shift), shift};
-  return load_or(1.0, staged.weight, tag);
 }
 
-template <class Real>
-__global__ void __launch_bounds__(kThreads, 1) stage_kernel(const __grid_constant__ Staged staged) {
-  const int block = blockIdx.x;
-  if (block >= staged.row_blocks) {
-    const int row = (block - staged.row_blocks) * kWarps + threadIdx.x / kWarp;
+template <class Stored>
+__global__ void __launch_bounds__(kThreads, 4)
+    stage_kernel(const __grid_constant__ Staged staged, Team team, int table_blocks) {
+  const int warp = threadIdx.x / kWarp, list = int(blockIdx.x) - table_blocks;
+  if (list < 0) {
+    const int row = blockIdx.x * kWarps + warp;
     if (row < rows_to_stage(staged)) stage_parameters(staged, row);
-    return;
+  } else if (list < staged.list_blocks) {
+    double tokens = 0;
+    for (int64_t b = list * kWarps + warp; b < staged.batch_size;
+         b += staged.list_blocks * kWarps) {
+      tokens += list_sequence(staged, b);
+    }
+    tokens = Team{kThreads}.reduce(tokens, Sum());
+    if (threadIdx.x == 0) staged.tokens[list] = tokens;
+  } else {
+    const int others = table_blocks + staged.list_blocks, per_block = team.per_block();
+    for (int64_t first = (blockIdx.x - others) * per_block;
+         first < staged.batch_size * staged.length; first += (gridDim.x - others) * per_block) {
+      stage_position<Stored>(staged, team, first + team.index_in_block());
+    }
   }
-  const int per_block = staged.row_team.per_block();
-  double tokens = 0;
-  for (int64_t first = block * per_block; first < staged.batch_size * staged.length;
-       first += staged.row_blocks * per_block) {
-    tokens += stage_position<Real>(staged, first + staged.row_team.index_in_block());
-  }
-  tokens = whole_block().reduce(tokens, Sum());
-  if (threadIdx.x == 0) staged.tokens[block] = tokens;
 }
 
 int round_up(int count, int size) { return (count + size - 1) / size * size; }
@@ -152,24 +220,24 @@ Staged::Staged(const Chain& chain)
       batch_size(chain.batch_size()),
       length(at_most(chain.padded_length(), kLargestIndex, "positions a sequence")),
       num_tags(at_most(chain.num_tags(), kMostTags, "tags")),
-      padded_tags(round_up(num_tags, num_tags <= kWidest ? kWarp : kWidest)),
-      row_team(lanes_for(num_tags, kTagsPerLane)) {}
+      padded_tags(round_up(num_tags, num_tags <= kMostInBlock ? kWarp : kWidest)),
+      pitch(int64_t{length} * num_tags),
+      row_bytes(num_tags * sizeof(float)),
+      list_blocks(blocks_for(divide_up(batch_size, kWarps), kMostListBlocks)) {}
 
 void Staged::reserve(Needs wanted, Workspace& workspace) {
   needs = wanted;
   workspace.reserve(positions, batch_size, length);
-  row_blocks = blocks_for(divide_up(batch_size * length, kThreads / row_team.size), kMostRowBlocks);
-  workspace.reserve(tokens, row_blocks);
+  workspace.reserve(lists, batch_size, length);
+  workspace.reserve(sequences, batch_size);
+  workspace.reserve(tokens, list_blocks);
   workspace.reserve(parameters, table_rows(), num_tags);
   workspace.reserve(ranges, table_rows());
   if (needs == Needs::factors || needs == Needs::narrow_factors) {
     workspace.reserve(factors.by_row, table_rows(), num_tags);
     workspace.reserve(factors.by_column, num_tags, table_rows());
   }
-  if (needs == Needs::narrow_factors || needs == Needs::narrow_scores) {
-    reserve(narrow, workspace);
-    workspace.reserve(emissions, batch_size, length, num_tags);
-  }
+  if (needs == Needs::narrow_factors || needs == Needs::narrow_scores) reserve(narrow, workspace);
 }
 
 void Staged::reserve(Table& table, Workspace& workspace) const {
@@ -179,10 +247,14 @@ void Staged::reserve(Table& table, Workspace& workspace) const {
 }
 
 void Staged::fill(Context& context) const {
-  const bool wide = chain.emissions.dtype == Dtype::float64;
-  const int parameter_blocks = static_cast<int>(divide_up(rows_to_stage(*this), kWarps));
-  launch(context, wide ? stage_kernel<double> : stage_kernel<float>, row_blocks + parameter_blocks,
-         kThreads, *this);
+  const Team team = lanes_for(num_tags, kInFlight);
+  const int table_blocks = static_cast<int>(divide_up(rows_to_stage(*this), kWarps));
+  const int row_blocks =
+      blocks_for(divide_up(batch_size * length, kThreads / team.size), kMostRowBlocks);
+  const auto kernel =
+      for_dtype(chain.emissions.dtype, [](auto x) { return &stage_kernel<decltype(x)>; });
+  launch(context, kernel, table_blocks + list_blocks + row_blocks, kThreads, *this, team,
+         table_blocks);
 }
 
 }  // namespace seqlabel::cuda

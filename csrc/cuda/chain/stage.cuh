@@ -11,7 +11,8 @@
 namespace seqlabel::cuda {
 
 constexpr int kDropped = -1;
-constexpr int kWidest = 128;  // the most rows of a column that a thread's 255 registers hold
+constexpr int kWidest = 128;       // the most rows of a column that a thread's 255 registers hold
+constexpr int kMostInBlock = 256;  // the most such threads that a multiprocessor holds
 
 // What to take off scores before exponentiating them: all -inf must stay -inf.
 template <class Real>
@@ -23,9 +24,16 @@ struct Position {
   int tag = kDropped;  // else the gold tag, or 0 without tags
   float gold = 0;      // its centred emission, rounded as in `emissions` so that the error cancels
   double shift = 0;    // what centres the emissions; NaN makes the sequence undefined
-  // Left for the recursions:
-  int previous = 0;  // the tag at the counted position before
-  float factor = 0;  // what normalised the forward vector, or the weight of the step to here
+};
+
+// A counted position. A sequence's are listed in order, so that a recursion meets no other.
+struct alignas(8) Counted {
+  int t, tag;
+};
+
+struct Sequence {
+  int count, first, last;          // of its counted positions; T and -1 if there are none
+  unsigned swept = 0, paired = 0;  // arrivals of the blocks that sweep it, and that count pairs
 };
 
 struct Range {
@@ -69,8 +77,9 @@ enum class Route : int {
 };
 
 struct Verdict {
-  int first, last;  // counted positions; last is -1 if the sequence adds nothing to a gradient
   Route route;
+  int count;        // of the counted positions, or 0 if the sequence adds nothing to a gradient
+  double upstream;  // what multiplies its gradients
 };
 
 // What a call needs beside the positions and the parameters.
@@ -78,9 +87,7 @@ enum class Needs {
   nothing,
   factors,         // `factors`
   narrow_factors,  // those, and `narrow` and `emissions` exponentiated
-  // `narrow` and `emissions` as scores, times kHeadroom. At a dropped position `emissions` holds
-  // the tags themselves, as the pointers that lead through it.
-  narrow_scores,
+  narrow_scores,   // `narrow` and `emissions` as scores, times kHeadroom
 };
 
 // Keeps the sums of a Viterbi step within float32 for any finite scores. It is a power of two, so
@@ -89,7 +96,8 @@ constexpr float kHeadroom = 0.125f;
 
 struct Staged {
   explicit Staged(const Chain& chain);
-  // Reserves the arrays. Once they are allocated, `fill` queues the launch that writes them.
+  // Reserves the arrays but for `emissions`. Once they are allocated, `fill` queues the launch that
+  // writes them.
   void reserve(Needs wanted, Workspace& workspace);
   void reserve(Table& table, Workspace& workspace) const;
   void fill(Context& context) const;
@@ -104,12 +112,15 @@ struct Staged {
   Needs needs = Needs::nothing;
   int64_t batch_size;
   int length, num_tags;
-  int padded_tags;  // P: whole warps, and past kWidest a multiple of that
-  Team row_team;
-  int row_blocks = 0;
+  int padded_tags;     // P: whole warps, and past kMostInBlock a multiple of kWidest
+  int64_t pitch;       // from one sequence to the next in every (B, T, K) array of the workspace
+  unsigned row_bytes;  // from one position to the next there
+  int list_blocks;
 
   Position* positions = nullptr;  // (B, T)
-  double* tokens = nullptr;       // (row_blocks): counted positions, or their weights, in parts
+  Counted* lists = nullptr;       // (B, T)
+  Sequence* sequences = nullptr;  // (B)
+  double* tokens = nullptr;       // (list_blocks): counted positions, or their weights, in parts
   double* parameters = nullptr;   // (K + 2, K), -inf where not allowed
   Range* ranges = nullptr;        // (K + 2)
   Factors factors;
@@ -131,7 +142,13 @@ struct Staged {
   }
   SEQLABEL_DEVICE double parameter(int row, int tag) const { return parameters[cell(row, tag)]; }
   SEQLABEL_DEVICE Position* positions_of(int64_t b) const { return positions + b * length; }
-  SEQLABEL_INLINE int64_t emissions_of(int64_t b) const { return b * length * num_tags; }
+  SEQLABEL_DEVICE Counted* list_of(int64_t b) const { return lists + b * length; }
+  SEQLABEL_INLINE int64_t emissions_of(int64_t b) const { return b * pitch; }
+
+  // The table's row for the step into the nth counted position.
+  SEQLABEL_DEVICE int gold_row(int64_t b, int n) const {
+    return n == 0 ? start_row() : list_of(b)[n - 1].tag;
+  }
 
   template <class Real = double>
   SEQLABEL_DEVICE Real emission(int64_t b, int t, int tag) const {
@@ -150,14 +167,12 @@ struct Staged {
   }
 
   SEQLABEL_DEVICE Extent survey(int64_t b, Team team) const {
-    int first = length, last = -1, undefined = 0;
-    for (int t = team.rank(); t < length; t += team.size) {
-      const Position& position = positions_of(b)[t];
-      undefined |= isnan(position.shift);
-      if (position.tag != kDropped) first = min(first, t), last = t;
+    const int first = sequences[b].first, last = sequences[b].last;
+    int undefined = 0;
+#pragma unroll 2
+    for (int t = first + team.rank(); t <= last; t += team.size) {
+      undefined |= isnan(positions_of(b)[t].shift);
     }
-    first = team.reduce(first, Min());
-    last = team.reduce(last, Max());
     const int first_used_row = first < last ? 0 : first == last ? start_row() : table_rows();
     for (int row = first_used_row + team.rank(); row < table_rows(); row += team.size) {
       undefined |= isnan(ranges[row].high);

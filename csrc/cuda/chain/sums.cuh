@@ -1,57 +1,84 @@
-// The host side of a sum over paths: in float32 first, if it can be, and then in float64 for the
-// sequences that are left.
+// The course of a sum over paths: in float32 first, if it can be, and then in float64 for the
+// sequences that are left. Those are rare, so they share the launch that counts the others' pairs.
 #pragma once
+
+#include <array>
 
 #include "exact/posterior.cuh"
 #include "scaled/markov.cuh"
+#include "scaled/pair_counts.cuh"
 
 namespace seqlabel::cuda {
 
-// It must not move, as its workspace points into it.
+// The first argument of that launch.
+struct Leftovers {
+  Scaled scaled;
+  Partials partials;
+  LogDomain domain;
+  Pairs pairs;
+
+  SEQLABEL_INLINE bool counts_pairs() const { return scaled.staged.verdicts && partials.count; }
+
+  // Counts this block's pairs. Gives whether it is to go on, with the sequences of its slot.
+  SEQLABEL_DEVICE bool begin() const {
+    const Staged& staged = scaled.staged;
+    if (!staged.verdicts) return true;
+    int left = 0;
+#pragma unroll 1
+    for (int64_t b = domain.slot() + int64_t{threadIdx.x} * domain.slots; b < staged.batch_size;
+         b += int64_t{blockDim.x} * domain.slots) {
+      left |= is_left(staged, b);
+    }
+    if (counts_pairs()) count_pairs(scaled, pairs, partials);
+    if (!__syncthreads_or(left)) return false;
+    return !counts_pairs() ||
+           arrives_last(staged.sequences[domain.slot()].paired, tiles_of(staged));
+  }
+};
+
+// The host side. It must not move, as its workspace points into it.
 class SumCall {
  public:
   // `wide` asks for float64 even if the chain is not.
   SumCall(const Chain& chain, const ChainGradients& gradients, Context& context, bool wide = false)
       : in_float32(!wide && !chain.is_float64() && fits_a_layout(chain.num_tags(), context)),
         scaled{Staged(chain)},
-        partials(gradients, in_float32 ? partials_for_pairs(staged) : exact_blocks(), workspace),
-        domain(staged, domain_blocks(), workspace),
+        partials(gradients, in_float32 ? partials_for_pairs(staged) : exact_slots(), workspace),
+        domain(staged, partials.count ? partials.count : exact_slots(), workspace),
         context_(context) {
     staged.gradient = gradients.emissions;
     staged.reserve(in_float32 ? Needs::narrow_factors : Needs::factors, workspace);
-    if (!in_float32) return;
-    workspace.reserve(staged.verdicts, staged.batch_size);
-    reserve_grid(scaled.grid, staged, context, workspace);
+    if (in_float32) workspace.reserve(staged.verdicts, staged.batch_size);
+    reserve_rows(staged.emissions);
   }
   SumCall(const SumCall&) = delete;
 
   // A (B, T, K) array for the float32 kernels, if they are to run.
   void reserve_rows(float*& array) {
-    if (in_float32) workspace.reserve(array, staged.batch_size, staged.length, staged.num_tags);
+    if (in_float32) arrays_.at(array_count_++) = &array;
   }
 
-  // For `retry_rejected`. Gradients and the gold path's conditionals need the chain to be kept.
-  void reserve_retry(bool keeps_chain) {
-    if (!in_float32) return;
-    staged.reserve(staged.scores, workspace);
-    if (keeps_chain) reserve_rows(scaled.before);
-    lends_history_ = keeps_chain;
-  }
-
-  void stage() {
-    workspace.reserve(domain.history, lends_history_ ? staged.batch_size : domain.blocks,
-                      staged.length, staged.num_tags + 1);
+  // The arrays lie together sequence by sequence, so that the log domain can take over those of a
+  // sequence. It gets `spare` numbers a position beside its history.
+  void stage(int spare = 0) {
+    if (in_float32) reserve_grid(scaled.grid, staged, context_, workspace);
+    const int64_t num_tags = staged.num_tags;
+    const int64_t doubles = std::max(divide_up(array_count_ * num_tags, 2), num_tags + 1 + spare);
+    workspace.reserve(domain.rows, staged.batch_size, staged.length, doubles);
     workspace.allocate(context_);
-    if (lends_history_) {
-      scaled.wholes.before = reinterpret_cast<float*>(domain.history);
-      scaled.wholes.after = scaled.wholes.before + staged.emissions_of(staged.batch_size);
+    staged.pitch = 2 * doubles * staged.length;
+    for (int i = 0; i < array_count_; ++i) {
+      *arrays_[i] = reinterpret_cast<float*>(domain.rows) + i * num_tags * staged.length;
     }
     staged.fill(context_);
   }
 
   template <class Kernel, class... Arguments>
-  void run_exactly(Kernel kernel, const Arguments&... arguments) const {
-    launch(context_, kernel, domain.blocks, domain.threads, staged, domain, arguments...);
+  void finish(Kernel kernel, const Pairs& pairs, const Arguments&... arguments) const {
+    const Leftovers leftovers = {scaled, partials, domain, pairs};
+    const bool counts = leftovers.counts_pairs();
+    launch(context_, kernel, domain.slots * (counts ? tiles_of(staged) : 1),
+           counts ? kTileWarps * kWarp : domain.threads, leftovers, arguments...);
   }
 
   const bool in_float32;
@@ -62,20 +89,11 @@ class SumCall {
   LogDomain domain;
 
  private:
-  static constexpr int kMostFallbackBlocks = 128;  // each needs a history, yet most calls need none
-
-  int exact_blocks() const { return blocks_for_sequences(staged.batch_size, staged.num_tags); }
-
-  // Each adds to a partial sum of its own.
-  int domain_blocks() const {
-    if (partials.gradients.each) return std::max(partials.count, 1);
-    if (!in_float32) return exact_blocks();
-    const int most = std::min(kMostFallbackBlocks, partials.count ? partials.count : INT32_MAX);
-    return blocks_for(staged.batch_size, most);
-  }
+  int exact_slots() const { return blocks_for_sequences(staged.batch_size, staged.num_tags); }
 
   Context& context_;
-  bool lends_history_ = false;  // to the wholes, which are done with before it is needed
+  std::array<float**, 6> arrays_;
+  int array_count_ = 0;
 };
 
 }  // namespace seqlabel::cuda

@@ -44,8 +44,9 @@ SEQLABEL_DEVICE void write_result(const Reducer& reducer) {
   const double factor = reducer.factor();
   double total = 0;
   for (int64_t b = threadIdx.x; b < reducer.batch_size; b += kThreads) {
-    total += reducer.values[b];
-    if (reducer.reduction == Reduction::none) store(factor * reducer.values[b], reducer.result, b);
+    const double value = reported_value(reducer.values, reducer.inside, b);
+    total += value;
+    if (reducer.reduction == Reduction::none) store(factor * value, reducer.result, b);
   }
   if (reducer.reduction == Reduction::none) return;
   total = whole_block().reduce(total, Sum());

@@ -22,11 +22,24 @@ int blocks_for_sequences(int64_t batch_size, int64_t num_tags);
 
 // Turns the sequences' values into the result of a CrfLoss, or of an entropy.
 struct Reducer {
+  Reducer() = default;
+  Reducer(const CrfLoss& loss, const Staged& staged, double* values)
+      : reduction(loss.reduction),
+        sign(loss.sign),
+        upstream(loss.upstream),
+        result(loss.result),
+        batch_size(staged.batch_size),
+        values(loss.values ? loss.values : values),
+        inside(loss.inside),
+        tokens(staged.tokens),
+        token_parts(staged.list_blocks) {}
+
   Reduction reduction = Reduction::none;
   double sign = 1;
   View<1> upstream, result;
   int64_t batch_size = 0;
-  double* values = nullptr;  // (B)
+  double* values = nullptr;        // (B)
+  const double* inside = nullptr;  // as in CrfLoss
   const double* tokens = nullptr;
   int token_parts = 0;
 
@@ -42,6 +55,7 @@ struct Reducer {
   }
 
   SEQLABEL_DEVICE double upstream_of(int64_t b) const {
+    if (inside && inside[b] == -kInfinity) return 0;
     return load_or(1.0, upstream, reduction == Reduction::none ? b : 0);
   }
 };

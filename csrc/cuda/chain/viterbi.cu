@@ -2,9 +2,9 @@
 //
 //   v[t][j] = x[t][j] + max over i of (v[t-1][i] + A[i][j]) - max v[t-1]
 //
-// The best i overwrites the staged x[t][j]; a dropped position points to the same tag. The path's
-// score is summed afresh in float64. Chains in float64, or too wide for any layout, take the top-k
-// kernel.
+// The best i at the nth counted position overwrites the staged x[n][j], which is done with by then.
+// The path takes the place of the list's gold tags, and its score is summed afresh in float64.
+// Chains in float64, or too wide for any layout, take the top-k kernel.
 #include "../kernels.cuh"
 #include "layouts/layouts.cuh"
 
@@ -24,86 +24,83 @@ struct Decoding {
   }
 };
 
-// Follows the pointers of positions [first, last] back from `tag`, and gives the tag before them.
-// `pointers` begins at position `first`.
-template <class Pointer>
-SEQLABEL_DEVICE int trace(const Decoding& decoding, int64_t b, const Pointer* pointers, int first,
-                          int last, int tag) {
-#pragma unroll 1
-  for (int t = last; t >= first; --t) {
-    decoding.tags.at<int64_t>(b, t) = tag;
-    tag = static_cast<int>(pointers[decoding.staged.cell(t - first, tag)]);
-    decoding.staged.positions_of(b)[t].previous = tag;
-  }
-  return tag;
-}
-
-// Scores the traced path, and fills in the tags that are not on one. Holds a barrier.
+// Scores the path that the list now holds, and writes the tags. Holds a barrier.
 SEQLABEL_DEVICE void finish(const Decoding& decoding, int64_t b, Extent extent, Team team) {
   const Staged& staged = decoding.staged;
+  const int count = staged.sequences[b].count;
   team.sync();
   double score = extent.undefined ? kNan : 0;
 #pragma unroll 1
-  for (int t = extent.first + team.rank(); t <= extent.last && !extent.undefined; t += team.size) {
-    const Position& position = staged.positions_of(b)[t];
-    if (position.tag == kDropped) continue;
-    const int tag = static_cast<int>(decoding.tags.at<int64_t>(b, t));
-    score += staged.emission(b, t, tag) + staged.parameter(position.previous, tag);
-    if (t == extent.last) score += staged.parameter(staged.end_row(), tag);
+  for (int n = team.rank(); n < count && !extent.undefined; n += team.size) {
+    const auto [t, tag] = staged.list_of(b)[n];
+    score += staged.emission(b, t, tag) + staged.parameter(staged.gold_row(b, n), tag);
+    if (n == count - 1) score += staged.parameter(staged.end_row(), tag);
   }
   score = team.reduce(score, Sum());
-  team.sync();
   if (decoding.scores && team.rank() == 0) store(score, decoding.scores, b);
+#pragma unroll 1
   for (int t = team.rank(); t < staged.length; t += team.size) {
-    const bool dropped = staged.positions_of(b)[t].tag == kDropped;
-    if (dropped || !isfinite(score)) decoding.tags.at<int64_t>(b, t) = dropped ? kIgnoredTag : 0;
+    if (staged.positions_of(b)[t].tag == kDropped) decoding.tags.at<int64_t>(b, t) = kIgnoredTag;
+    if (t >= count) continue;
+    const Counted counted = staged.list_of(b)[t];
+    decoding.tags.at<int64_t>(b, counted.t) = isfinite(score) ? counted.tag : 0;
   }
 }
 
-// Gives the best last tag.
+// Gives the score of the best path that ends in this tag.
 template <class Layout>
-SEQLABEL_DEVICE int forward(Layout& layout) {
+SEQLABEL_DEVICE float forward(const Decoding& decoding, Layout& layout) {
   const Staged& staged = layout.staged;
+  layout.load(staged.narrow.forwards);
+  float* pointers = decoding.pointers_of(layout.b) + layout.j;
   Best<float> into = {layout.edge(staged.start_row(), -kInfinity), staged.start_row()};
   float score = -kInfinity;
   const auto step = [&](Visit at, float emission) {
     const float reached = into.score + emission;
-    if (at.counted) layout.write(staged.emissions, at.t, static_cast<float>(into.index));
     const Contested next = layout.contest(reached);
     if (!at.counted) return;
+    if (layout.active()) *pointers = static_cast<float>(into.index);
+    pointers += staged.num_tags;
     score = reached;
     into = {next.best.score - shift_for(next.top), next.best.index};
   };
   layout.template walk<Way::forwards>(step, staged.emissions);
-  score += layout.edge(staged.end_row());
-  const float top = layout.fold(score, Max());
-  return static_cast<int>(layout.fold(float(score == top ? layout.j : staged.num_tags - 1), Min()));
+  return score + layout.edge(staged.end_row());
 }
 
 // One thread follows the pointers, which is quick only from shared memory.
 template <int Width>
-SEQLABEL_DEVICE void backtrace(const Registers<Width>& layout, const Decoding& decoding,
-                               Extent extent, int tag) {
+SEQLABEL_DEVICE void backtrace(const Registers<Width>& layout, const Decoding& decoding, int tag) {
   __shared__ int16_t chunk[kChunk];
-  const int num_tags = decoding.staged.num_tags, positions = kChunk / num_tags;
-  for (int last = extent.last; last >= extent.first; last -= positions) {
-    const int first = max(extent.first, last + 1 - positions);
-    const float* pointers = decoding.pointers_of(layout.b) + decoding.staged.cell(first, 0);
+  const Staged& staged = decoding.staged;
+  const int num_tags = staged.num_tags, positions = kChunk / num_tags;
+  Counted* const list = staged.list_of(layout.b);
+  for (int last = staged.sequences[layout.b].count - 1; last >= 0; last -= positions) {
+    const int first = max(0, last + 1 - positions);
+    const float* pointers = decoding.pointers_of(layout.b) + staged.cell(first, 0);
     __syncthreads();
 #pragma unroll 8
     for (int i = threadIdx.x; i < (last + 1 - first) * num_tags; i += blockDim.x) {
       chunk[i] = static_cast<int16_t>(pointers[i]);
     }
     __syncthreads();
-    if (threadIdx.x == 0) tag = trace(decoding, layout.b, chunk, first, last, tag);
+    if (threadIdx.x != 0) continue;
+#pragma unroll 4
+    for (int n = last; n >= first; --n) {
+      list[n].tag = tag;
+      tag = chunk[(n - first) * num_tags + tag];
+    }
   }
 }
 
 // Here a row of pointers takes longer to bring in than the one that is needed.
-SEQLABEL_DEVICE void backtrace(const Spread& layout, const Decoding& decoding, Extent extent,
-                               int tag) {
-  const float* pointers = decoding.pointers_of(layout.b) + decoding.staged.cell(extent.first, 0);
-  if (layout.j == 0) trace(decoding, layout.b, pointers, extent.first, extent.last, tag);
+SEQLABEL_DEVICE void backtrace(const Spread& layout, const Decoding& decoding, int tag) {
+  const Staged& staged = decoding.staged;
+#pragma unroll 1
+  for (int n = staged.sequences[layout.b].count - 1; n >= 0 && layout.j == 0; --n) {
+    staged.list_of(layout.b)[n].tag = tag;
+    tag = static_cast<int>(decoding.pointers_of(layout.b)[staged.cell(n, tag)]);
+  }
 }
 
 template <class Layout>
@@ -111,12 +108,14 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
     viterbi_kernel(const __grid_constant__ Decoding decoding) {
   const Staged& staged = decoding.staged;
   Layout layout(staged, decoding.grid);
-  layout.load(staged.narrow.forwards);
   layout.each_sequence([&] {
-    const int tag = forward(layout);
+    float score;
+    layout.fitted([&](auto& fitted) { score = forward(decoding, fitted); });
+    const float top = layout.fold(score, Max());
+    const float tag = layout.fold(float(score == top ? layout.j : staged.num_tags - 1), Min());
     if (!layout.leads()) return;
     const Extent extent = staged.survey(layout.b, layout.team());
-    if (!extent.empty() && !extent.undefined) backtrace(layout, decoding, extent, tag);
+    if (!extent.undefined) backtrace(layout, decoding, static_cast<int>(tag));
     finish(decoding, layout.b, extent, layout.team());
   });
 }
@@ -140,12 +139,12 @@ void crf_viterbi(const CrfViterbi& call, Context& context) {
   Decoding decoding = {Staged(call.chain), call.tags, call.scores};
   Staged& staged = decoding.staged;
   staged.reserve(Needs::narrow_scores, workspace);
+  workspace.reserve(staged.emissions, staged.batch_size, staged.length, staged.num_tags);
   reserve_grid(decoding.grid, staged, context, workspace);
   workspace.allocate(context);
 
   staged.fill(context);
-  launch_in_layout<16>(context, staged, decoding.grid, SEQLABEL_FOR_LAYOUT(viterbi_kernel),
-                       decoding);
+  launch_in_layout(context, staged, decoding.grid, SEQLABEL_FOR_LAYOUT(viterbi_kernel), decoding);
 }
 
 }  // namespace seqlabel::cuda

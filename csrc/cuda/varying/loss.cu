@@ -168,10 +168,9 @@ void varying_loss(const VaryingLoss& call, Context& context) {
   workspace.allocate(context);
   staged.fill(context);
 
-  const Reducer reducer = {loss.reduction, loss.sign,     loss.upstream,    loss.result, B,
-                           values,         staged.tokens, staged.row_blocks};
+  const Reducer reducer(loss, staged, values);
   launch(context, varying_sweeps_kernel, blocks_for(staged.gradient ? 2 * B : B), chain.threads(),
-         chain, tables, values);
+         chain, tables, reducer.values);
   if (staged.gradient) {
     const int blocks = blocks_for(divide_up(B * T, kThreads / chain.team.size));
     launch(context, varying_emissions_kernel, blocks, kThreads, chain, tables, reducer);

@@ -17,7 +17,6 @@ def crf_loss(
     chain: Chain,
     tags: Tensor | None,
     weight: None,
-    candidates: None,
     reduction: str,
     sign: float,
     upstream: Tensor | None,

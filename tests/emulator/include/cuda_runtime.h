@@ -76,7 +76,13 @@ T __shfl_xor_sync(unsigned, T value, int distance, emulator::Site site = {}) {
   return __builtin_bit_cast(T, Bits(meet(emulator::Wait::shuffle, site, bits, distance)));
 }
 
-using std::isfinite, std::isnan, std::log;
+// The race checker has hooks for both.
+inline void __threadfence() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline unsigned atomicAdd(unsigned* address, unsigned value) {
+  return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+}
+
+using std::fma, std::isfinite, std::isnan, std::log;
 
 namespace seqlabel::cuda {
 using emulator::exp;
@@ -92,7 +98,17 @@ T max(T a, T b) {
   return b > a || a != a ? b : a;
 }
 
+inline size_t __cvta_generic_to_global(const void* pointer) { return size_t(pointer); }
+inline void* __cvta_global_to_generic(size_t address) { return reinterpret_cast<void*>(address); }
+
+inline void __stcs(uint4* address, uint4 words) { *address = words; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
+}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 // The device's fast functions may be two units in the last place off, though not at a power of two.

@@ -16,37 +16,32 @@
 
 namespace seqlabel::cuda {
 
-constexpr int kLogDomainThreads = 256;
+// Two blocks of this size leave a thread 168 registers, which is enough not to spill.
+constexpr int kLogDomainThreads = 192;
 
 // The workspace of a kernel that is built on Posterior.
 struct LogDomain {
   static constexpr int kVectors = 11;  // Posterior's four, and seven for its user
 
-  LogDomain(const Staged& staged, int blocks, Workspace& workspace)
-      : blocks(blocks), threads(threads_for(staged.num_tags, kLogDomainThreads)) {
-    workspace.reserve(vectors, blocks, kVectors, staged.num_tags + 1);
+  LogDomain(const Staged& staged, int slots, Workspace& workspace)
+      : slots(slots), threads(threads_for(staged.num_tags, kLogDomainThreads)) {
+    workspace.reserve(vectors, slots, kVectors, staged.num_tags + 1);
   }
 
-  int blocks, threads;
-  // (blocks, T, K + 1): log b[t], then what re-centred ahead[t]. SumCall reserves it.
-  double* history = nullptr;
-  double* vectors = nullptr;  // (blocks, kVectors, K + 1), for those too long for shared memory
+  // A slot has every so many sequences, and a partial sum. Of the blocks that share one, no more
+  // than one works in the log domain.
+  SEQLABEL_DEVICE int slot() const { return blockIdx.x % slots; }
+
+  int slots, threads;
+  double* vectors = nullptr;  // (slots, kVectors, K + 1), for those too long for shared memory
+  // Each sequence's own rows of the workspace, which the float32 kernels have no more use for. They
+  // begin with its history, (T, K + 1): log b[t], then what re-centred ahead[t].
+  double* rows = nullptr;
 };
 
-// A block takes its sequences from those that the float32 kernels have left, or else from all.
+// Whether the float32 kernels have left a sequence to the log domain, or have not run.
 SEQLABEL_DEVICE bool is_left(const Staged& staged, int64_t b) {
   return !staged.verdicts || staged.verdicts[b].route == Route::exact;
-}
-
-// Whether the block can return at once.
-SEQLABEL_DEVICE bool nothing_is_left(const Staged& staged) {
-  if (!staged.verdicts) return false;
-  int left = 0;
-  for (int64_t b = blockIdx.x + threadIdx.x * gridDim.x; b < staged.batch_size;
-       b += blockDim.x * gridDim.x) {
-    left |= is_left(staged, b);
-  }
-  return !__syncthreads_or(left);
 }
 
 // One step of a sequence: into the counted position t, from the one before it.
@@ -75,9 +70,22 @@ class Posterior {
   Extent extent = {};
   double log_partition = 0;
 
+  // Calls body(b) for each sequence of the block's slot that is left.
+  template <class Body>
+  SEQLABEL_DEVICE void each_sequence(Body body) const {
+    for (int64_t next = slot(); next < staged.batch_size; next += domain_.slots) {
+      if (is_left(staged, next)) body(next);
+    }
+  }
+
+  SEQLABEL_DEVICE int slot() const { return domain_.slot(); }
+
+  // The open sequence's workspace past its history.
+  SEQLABEL_DEVICE double* spare() const { return history(staged.length); }
+
   // K + 1 numbers, private to the block.
   SEQLABEL_DEVICE double* new_vector() {
-    const int64_t index = int64_t{blockIdx.x} * LogDomain::kVectors + vectors_taken_++;
+    const int64_t index = int64_t{slot()} * LogDomain::kVectors + vectors_taken_++;
     return scratch.take(num_tags + 1, domain_.vectors + index * (num_tags + 1));
   }
 
@@ -159,7 +167,7 @@ class Posterior {
   static constexpr double kLogTiny = -460;
 
   SEQLABEL_DEVICE double* history(int t) const {
-    return domain_.history + (int64_t{blockIdx.x} * staged.length + t) * (num_tags + 1);
+    return domain_.rows + staged.emissions_of(b) / 2 + int64_t{t} * (num_tags + 1);
   }
 
   SEQLABEL_DEVICE Step step_into(int t) const {
@@ -239,7 +247,7 @@ class Gradients {
   SEQLABEL_DEVICE Gradients(Posterior& posterior, const Partials& partials)
       : posterior_(posterior),
         staged_(posterior.staged),
-        partial_(partials.of(blockIdx.x)),
+        partial_(partials.of(posterior.slot())),
         sums_(partial_ ? posterior.scratch.take(partials.size, partial_) : nullptr) {
     each_cell([&](int64_t cell) { sums_[cell] = staged_.verdicts ? partial_[cell] : 0; });
   }

@@ -6,8 +6,8 @@
 
 namespace seqlabel::cuda {
 
-// It has `count` rows, which are whole chunks.
-template <int Width>
+// It has `count` rows: all, or else whole chunks and at least `Least`.
+template <int Width, int Least = kWarp>
 class Column {
  public:
   SEQLABEL_DEVICE void load(const Quad* first, int pitch, int count) {
@@ -34,7 +34,7 @@ class Column {
   }
 
   // The highest vector[i] + column[i]. The Quads of a chunk go side by side, to hide latency.
-  SEQLABEL_DEVICE Best<float> best(const Quad* vector) const {
+  SEQLABEL_DEVICE Best<float> best(const Quad* vector, int first_row) const {
     Best<float> best = {-kInfinity, 0};
     each_quad([&](int q) {
       const Quad quad = vector[q];
@@ -42,18 +42,18 @@ class Column {
       for (int n = 1; n < 4; ++n) of_quad.offer(quad.at[n] + quads_[q].at[n], 4 * q + n);
       best.offer(of_quad.score, of_quad.index);
     });
-    return best;
+    return {best.score, first_row + best.index};
   }
 
  private:
-  static constexpr int kChunk = Width < kWarp ? Width : kWarp;  // rows between two branches
+  static constexpr int kChunk = kWarp;  // rows between two branches
 
   // body(q) for each chunk's first Quad.
   template <class Body>
   SEQLABEL_DEVICE void each_chunk(Body body) const {
 #pragma unroll
     for (int first = 0; first < Width; first += kChunk) {
-      if (first > 0 && first >= count_) break;
+      if (first >= Least && first >= count_) break;
       body(first / 4);
     }
   }
@@ -62,7 +62,7 @@ class Column {
   SEQLABEL_DEVICE void each_quad(Body body) const {
     each_chunk([&](int first) {
 #pragma unroll
-      for (int q = first; q < first + kChunk / 4; ++q) body(q);
+      for (int q = first; q < first + kChunk / 4 && q < Width / 4; ++q) body(q);
     });
   }
 
@@ -72,9 +72,9 @@ class Column {
   SEQLABEL_DEVICE float sum(Add add) const {
     float total = -0.0f;  // adding to which takes no instruction
     each_chunk([&](int first) {
-      Quad parts = {};
+      Quad parts = {{-0.0f, -0.0f, -0.0f, -0.0f}};
 #pragma unroll
-      for (int q = first; q < first + kChunk / 4; ++q) add(q, parts);
+      for (int q = first; q < first + kChunk / 4 && q < Width / 4; ++q) add(q, parts);
       total += (parts.at[0] + parts.at[1]) + (parts.at[2] + parts.at[3]);
     });
     return total;

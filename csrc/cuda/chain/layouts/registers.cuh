@@ -1,61 +1,93 @@
-// The layout for K <= 128: a block per sequence, in which thread j keeps column j of the table in
+// The layout for K <= 256: a block per sequence, in which thread j keeps column j of the table in
 // registers. Up to K = 32 the block is one warp. A step publishes the vector in shared memory, and
-// two buffers in turn make one barrier a step enough.
+// two buffers in turn make one barrier a step enough. Rows that the registers cannot hold come
+// from the cache at each step, which is still quicker than a barrier of the grid.
 #pragma once
 
 #include "seat.cuh"
 
 namespace seqlabel::cuda {
 
-// Width is 16, 32 or kWidest, and the block has a thread for each of the padded tags. The calls are
-// described in seat.cuh.
-template <int Width>
+// A step takes Width rows, with no branch. Only kMostInBlock stands for any number past a warp. The
+// block has a thread for each of the padded tags. A fitted layout has quicker steps, and fetches
+// further ahead. The calls are described in seat.cuh.
+template <int Width, bool kFitted = false>
 class Registers : public Seat {
  public:
-  static constexpr int kThreads = Width < kWarp ? kWarp : Width;  // at most
-  static constexpr int kResident = 1;
+  static constexpr int kThreads = (Width + kWarp - 1) / kWarp * kWarp;  // at most
+  static constexpr int kMostTags = Width;
+  static constexpr int kResident = kThreads == kWarp ? 12 : 1;
 
-  SEQLABEL_DEVICE Registers(const Staged& staged, const Grid&) : Seat(staged, threadIdx.x) {}
+  SEQLABEL_DEVICE Registers(const Staged& staged, const Grid& grid)
+      : Seat(staged, threadIdx.x), grid_(grid) {}
 
   // The threads that work on the sequence together outside the recursion, if they lead it.
-  SEQLABEL_DEVICE Team team() const { return {Width <= kWarp ? kWarp : staged.padded_tags}; }
+  SEQLABEL_DEVICE Team team() const { return {columns()}; }
   SEQLABEL_DEVICE bool leads() const { return true; }
+  SEQLABEL_DEVICE int columns() const { return kFixed ? kThreads : staged.padded_tags; }
 
-  template <class Body, class Wanted = Every>
-  SEQLABEL_DEVICE void each_sequence(Body body, Wanted wanted = {}) {
-#pragma unroll 1
-    for (b = blockIdx.x; b < staged.batch_size; b += gridDim.x) {
-      if (wanted(b)) body();
+  template <class Body>
+  SEQLABEL_DEVICE void each_sequence(Body body) {
+    sit(blockIdx.x >> (grid_.sides - 1));
+    if (b < staged.batch_size) body();
+  }
+
+  template <class Wanted, class Body>
+  SEQLABEL_DEVICE void only_if(Wanted wanted, Body body) {
+    sync();
+    if (wanted(b)) body();
+  }
+
+  static constexpr bool kInLockstep = false;
+  SEQLABEL_DEVICE bool takes(Way way) const { return blockIdx.x % 2 == unsigned(way); }
+  SEQLABEL_DEVICE bool join() const { return arrives_last(staged.sequences[b].swept, 2); }
+
+  template <class Body>
+  SEQLABEL_DEVICE void fitted(Body body) {
+    sync();
+    if constexpr (kFixed) {
+      fit<12, 20, kWarp>(body);
+    } else {
+      fit<48, 64, 80, 96, 128, 160, kMostInBlock>(body);
     }
+    sync();
   }
 
   SEQLABEL_DEVICE void load(const Quad* table) {
-    column_.load(table + j, team().size, team().size);
+    table_ = table + j;
+    column_.load(table_, columns(), kFixed ? Width : min(columns(), kWidest));
   }
 
-  // The loads for the next kAhead steps fly while these run. A warp can only wait for all the loads
-  // that share a scoreboard, so the steps take their values from shared memory, which is filled
-  // just before the next loads leave: the one moment at which none is young.
+  // While a batch of steps runs, the next one's values load, and the positions of the one after. A
+  // warp can only wait for all the loads that share a scoreboard, so it takes them over just before
+  // the next ones leave: the one moment at which none is young.
   template <Way Direction, class Step, class... Sources>
   SEQLABEL_DEVICE void walk(Step step, Sources... sources) {
-    constexpr int kCount = sizeof...(Sources);
-    if (staged.length == 0) return;
-    Fetched<kCount> flying[kAhead] = {};
-#pragma unroll 1
-    for (int first = -kAhead; first < staged.length; first += kAhead) {
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) park(i, flying[i]);
+    using Values = Fetched<sizeof...(Sources)>;
+    const int count = staged.sequences[b].count;
+    if (count == 0) return;
+    Counted coming[kAhead];
+    Values flying[kAhead];
+    const auto fetch_batch = [&](int first) {
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) {
-        flying[i] = fetch(position_at<Direction>(first + kAhead + i), sources...);
+        flying[i] = fetch(coming[i], sources...);
+        coming[i] = look_up<Direction>(first + kAhead + i, count);
       }
-      const int steps = first < 0 ? 0 : min(int{kAhead}, staged.length - first);
-      Fetched<kCount> next = parked<kCount>(0);
+    };
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) coming[i] = look_up<Direction>(i, count);
+    fetch_batch(0);
 #pragma unroll 1
-      for (int i = 0; i < steps; ++i) {
-        const Fetched<kCount> here = next;
-        next = parked<kCount>((i + 1) & (kAhead - 1));
-        if (here.tag != kDropped) take(step, position_at<Direction>(first + i), here);
+    for (int first = 0; first < count; first += kAhead) {
+      Values ready[kAhead];
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) ready[i] = flying[i];
+      fetch_batch(first + kAhead);
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        if (i > 0 && first + i >= count) break;
+        take(step, ready[i], true);
       }
     }
   }
@@ -68,18 +100,28 @@ class Registers : public Seat {
     Exchanged<Count> all;
     all.sum = fold_vector(vectors[0], Sum());
 #pragma unroll
-    for (int i = 0; i < Count; ++i) all.products[i] = column_.dot(vectors[i + 1]);
+    for (int i = 0; i < Count; ++i) all.products[i] = dot(vectors[i + 1]);
     return all;
+  }
+
+  SEQLABEL_DEVICE Exchanged<1> exchange(float entry) {
+    const Vector& vector = publish({entry})[0];
+    const float sum = fold_vector(vector, Sum());
+    return {{dot(vector)}, sum};
   }
 
   SEQLABEL_DEVICE Exchanged<1> exchange_split(float factor, float whole, float own, float to_sum) {
     const Vector* vectors = publish({factor, whole, to_sum});
-    return {{column_.dot_split(vectors[0], vectors[1], own)}, fold_vector(vectors[2], Sum())};
+    const auto product = [&](const auto& column, int q) {
+      return column.dot_split(vectors[0] + q, vectors[1] + q, own);
+    };
+    return {{over_rows(product, Sum())}, fold_vector(vectors[2], Sum())};
   }
 
   SEQLABEL_DEVICE Contested contest(float score) {
     const Vector& scores = publish({score})[0];
-    return {column_.best(scores), fold_vector(scores, Max())};
+    const auto best = [&](const auto& column, int q) { return column.best(scores + q, 4 * q); };
+    return {over_rows(best, Better()), fold_vector(scores, Max())};
   }
 
   template <class Operation>
@@ -88,34 +130,22 @@ class Registers : public Seat {
   }
 
  private:
-  // Steps to fetch ahead: together they must outlast a load from device memory.
-  static constexpr int kAhead = Width <= kWarp ? 8 : 4;
-  static constexpr int kMostSources = 6;
+  static constexpr bool kFixed = Width < kMostInBlock;
+  // Steps to a batch: together they must outlast a load from device memory.
+  static constexpr int kAhead = (Width <= kWarp ? 2 : 1) * (kFitted && Width <= kWidest ? 2 : 1);
+  static constexpr int kCachedRows = 16;  // that are loaded at a time
   using Vector = Quad[kThreads / 4];
 
-  struct Slot {
-    int tags[kThreads];
-    float values[kMostSources][kThreads];
-  };
+  static SEQLABEL_DEVICE void sync() { kThreads == kWarp ? __syncwarp() : __syncthreads(); }
 
-  static SEQLABEL_DEVICE Slot& slot(int index) {
-    __shared__ Slot slots[kAhead];
-    return slots[index];
-  }
-
-  template <int Count>
-  SEQLABEL_DEVICE void park(int index, const Fetched<Count>& fetched) const {
-    static_assert(Count <= kMostSources);
-    slot(index).tags[j] = fetched.tag;
-    for (int i = 0; i < Count; ++i) slot(index).values[i][j] = fetched.values[i];
-  }
-
-  template <int Count>
-  SEQLABEL_DEVICE Fetched<Count> parked(int index) const {
-    Fetched<Count> fetched;
-    fetched.tag = slot(index).tags[j];
-    for (int i = 0; i < Count; ++i) fetched.values[i] = slot(index).values[i][j];
-    return fetched;
+  template <int Narrowest, int... Wider, class Body>
+  SEQLABEL_DEVICE void fit(Body body) const {
+    if constexpr (sizeof...(Wider) > 0) {
+      if (staged.num_tags > Narrowest) return fit<Wider...>(body);
+    }
+    Registers<Narrowest, true> layout(staged, grid_);
+    layout.sit(b);
+    body(layout);
   }
 
   // Gives one vector for each of `values`, made of every thread's value.
@@ -124,22 +154,39 @@ class Registers : public Seat {
     __shared__ Vector vectors[2][Count];
     side_ ^= 1;
 #pragma unroll
-    for (int i = 0; i < Count; ++i) vectors[side_][i][j / 4].at[j % 4] = values[i];
-    Width <= kWarp ? __syncwarp() : __syncthreads();
+    for (int i = 0; i < Count; ++i) reinterpret_cast<float*>(vectors[side_][i])[j] = values[i];
+    sync();
     return vectors[side_];
+  }
+
+  // Merges product(a part of the column, its first Quad) over all rows.
+  template <class Product, class Merge>
+  SEQLABEL_DEVICE auto over_rows(Product product, Merge merge) const {
+    auto result = product(column_, 0);
+#pragma unroll 1
+    for (int row = kWidest; !kFixed && row < staged.num_tags; row += kCachedRows) {
+      Column<kCachedRows> cached;
+      cached.load(table_ + row / 4 * columns(), columns(), kCachedRows);
+      result = merge(result, product(cached, row / 4));
+    }
+    return result;
+  }
+
+  SEQLABEL_DEVICE float dot(const Vector& vector) const {
+    return over_rows([&](const auto& column, int q) { return column.dot(vector + q); }, Sum());
   }
 
   // Reduces a published vector in every thread. Five shuffles take longer than 32 additions.
   template <class Operation>
   SEQLABEL_DEVICE float fold_vector(const Vector& vector, Operation operation) const {
-    // Past a warp, the Quads are shared out over eight lanes and so take three shuffles.
-    constexpr int kLanes = Width <= kWarp ? 1 : kWarp / 4;
-    const int lane = j % kLanes;
+    // Past a warp, the Quads are shared out over a few lanes.
+    constexpr int kLanes = kThreads == kWarp ? 1 : kFixed ? 4 : 8;
+    const int lane = threadIdx.x % kLanes;
     Quad quad = vector[lane];
 #pragma unroll
     for (int i = kLanes; i < Width / 4; i += kLanes) {
-      if (4 * i >= team().size) break;
-      const Quad other = vector[i + lane];
+      constexpr float kNone = Operation::kNeutral;
+      const Quad other = 4 * i < columns() ? vector[i + lane] : Quad{{kNone, kNone, kNone, kNone}};
       for (int n = 0; n < 4; ++n) quad.at[n] = operation(quad.at[n], other.at[n]);
     }
     const float value =
@@ -147,7 +194,9 @@ class Registers : public Seat {
     return Team{kLanes}.reduce(value, operation);
   }
 
-  Column<Width> column_;
+  const Grid& grid_;
+  const Quad* table_ = nullptr;
+  Column<kFixed ? Width : kWidest, 2 * kWarp> column_;
   int side_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// The layout for K > 128, which spreads a step over the card. A block takes a tile of 32 columns,
+// The layout for K > 256, which spreads a step over the card. A block takes a tile of 32 columns,
 // a lane to each, and its four warps share out the rows. Up to K = 512 they keep them in registers;
 // past that each step loads the tile again, 512 rows at a time.
 //
@@ -19,6 +19,7 @@ class Spread : public Seat {
  public:
   static constexpr int kWarps = Grid::kMostSeats;
   static constexpr int kThreads = kWarps * kWarp;
+  static constexpr int kMostTags = INT32_MAX;
   static constexpr int kResident = Grid::kResident;
 
   SEQLABEL_DEVICE Spread(const Staged& staged, const Grid& grid)
@@ -26,44 +27,64 @@ class Spread : public Seat {
 
   static SEQLABEL_DEVICE Team team() { return {kWarp}; }
   SEQLABEL_DEVICE bool leads() const { return present && j < kWarp; }
+  SEQLABEL_DEVICE int columns() const { return grid_.tiles * kWarp; }
 
-  // The grid passes over a round in which no sequence is wanted.
-  template <class Body, class Wanted = Every>
-  SEQLABEL_DEVICE void each_sequence(Body body, Wanted wanted = {}) {
-    const int round = grid_.groups * grid_.seats;
+  template <class Body>
+  SEQLABEL_DEVICE void each_sequence(Body body) {
 #pragma unroll 1
-    for (int64_t first = 0; first < staged.batch_size; first += round) {
-      const auto takes = [&](int n) { return first + n < staged.batch_size && wanted(first + n); };
-      bool any = false;
-#pragma unroll 1
-      for (int n = threadIdx.x; n < round; n += kThreads) any |= takes(n);
-      if (!__syncthreads_or(any)) continue;
-      const int place = group_ * grid_.seats + warp();
-      const int64_t mine = first + place;
-      present = seated() && takes(place);
-      b = present ? mine : 0;
+    for (first_ = 0; first_ < staged.batch_size; first_ += round()) {
+      const int64_t mine = first_ + group_ / grid_.sides * grid_.seats + warp();
+      present = seated() && mine < staged.batch_size;
+      sit(present ? mine : 0);
+      gather([](int64_t) { return true; });
       body();
     }
+  }
+
+  // The grid passes over a round in which no sequence is wanted.
+  template <class Wanted, class Body>
+  SEQLABEL_DEVICE void only_if(Wanted wanted, Body body) {
+    cooperative_groups::this_grid().sync();
+    present = present && wanted(b);
+    if (gather(wanted)) body();
+  }
+
+  // Where the card has room for one side only, that takes the sweeps in turn.
+  static constexpr bool kInLockstep = true;
+  SEQLABEL_DEVICE bool takes(Way way) const {
+    return group_ % grid_.sides == int(way) % grid_.sides;
+  }
+  SEQLABEL_DEVICE bool join() {
+    cooperative_groups::this_grid().sync();
+    present &= takes(Way::forwards);
+    return true;
+  }
+
+  template <class Body>
+  SEQLABEL_DEVICE void fitted(Body body) {
+    body(*this);
   }
 
   SEQLABEL_DEVICE void load(const Quad* table) {
     table_ = table;
     loaded_ = false;
+    column_ = {};  // so that its registers are free until here
   }
 
   // A step outlasts a load from device memory, so it is enough to fetch one ahead.
   template <Way Direction, class Step, class... Sources>
   SEQLABEL_DEVICE void walk(Step step, Sources... sources) {
-    if (staged.length == 0) return;
-    auto next = fetch(position_at<Direction>(0), sources...);
+    const int count = present ? staged.sequences[b].count : 0;
+    Fetched<sizeof...(Sources)> next = {};
 #pragma unroll 1
-    for (int n = 0; n < staged.length; ++n) {
-      auto here = next;
-      if (!present) here.tag = kDropped;
-      next = fetch(position_at<Direction>(n + 1), sources...);
-      take(step, position_at<Direction>(n), here);
+    for (int n = -1; n < steps_; ++n) {
+      const auto here = next;
+      if (n + 1 < count) next = fetch(look_up<Direction>(n + 1, count), sources...);
+      if (n >= 0) take(step, here, n < count);
     }
   }
+
+  SEQLABEL_DEVICE Exchanged<1> exchange(float entry) { return exchange({entry}, entry); }
 
   template <int Count>
   SEQLABEL_DEVICE Exchanged<Count> exchange(const float (&entries)[Count], float to_sum) {
@@ -89,11 +110,7 @@ class Spread : public Seat {
     Best<float> best[1];
     const float top = multiply(
         {score}, score, Max(), best,
-        [&](int, int seat, int first) {
-          const Best<float> found = column_.best(operand(0, seat));
-          return Best<float>{found.score, first + found.index};
-        },
-        Better());
+        [&](int, int seat, int first) { return column_.best(operand(0, seat), first); }, Better());
     return {best[0], top};
   }
 
@@ -111,7 +128,19 @@ class Spread : public Seat {
   static SEQLABEL_DEVICE int lane() { return threadIdx.x % kWarp; }
   static SEQLABEL_DEVICE int warp() { return threadIdx.x / kWarp; }
   SEQLABEL_DEVICE bool seated() const { return warp() < grid_.seats; }
-  SEQLABEL_DEVICE int columns() const { return grid_.tiles * kWarp; }
+  SEQLABEL_DEVICE int round() const { return grid_.groups / grid_.sides * grid_.seats; }
+
+  // Whether any sequence of this round is wanted. Walks then take the steps of the longest.
+  template <class Wanted>
+  SEQLABEL_DEVICE bool gather(Wanted wanted) {
+    int most = -1;
+#pragma unroll 1
+    for (int n = lane(); n < round() && first_ + n < staged.batch_size; n += kWarp) {
+      if (wanted(first_ + n)) most = max(most, staged.sequences[first_ + n].count);
+    }
+    steps_ = team().reduce(most, Max());
+    return steps_ >= 0;
+  }
 
   SEQLABEL_DEVICE float* vector(int index, int seat) const {
     return grid_.vectors +
@@ -212,6 +241,8 @@ class Spread : public Seat {
   const Grid& grid_;
   const int group_ = blockIdx.x / grid_.tiles;
   const Quad* table_ = nullptr;
+  int64_t first_ = 0;  // sequence of the round
+  int steps_ = 0;
   int side_ = 0;
   bool loaded_ = false;
   Column<kShare> column_;

@@ -40,15 +40,24 @@ SEQLABEL_DEVICE void draw_path(const Scaled& scaled, const CrfSample& call, Team
   const int run = static_cast<int>(divide_up(staged.num_tags, team.size));
   const int first = team.rank() * run, last = min(first + run, staged.num_tags);
   const float* row = nullptr;  // of F. The first `ahead` has the start factors in it
+  const int count = wanted ? staged.sequences[b].count : 0;
+  const int steps = Team{kWarp}.reduce(count, Max());
 #pragma unroll 1
-  for (int t = 0; t < staged.length; ++t) {
-    const bool counted = wanted && staged.positions_of(b)[t].tag != kDropped;
+  for (int t = team.rank(); wanted && t < staged.length; t += team.size) {
+    if (staged.positions_of(b)[t].tag == kDropped) call.tags.at<int64_t>(n, b, t) = kIgnoredTag;
+  }
+  int next = count > 0 ? staged.list_of(b)[0].t : 0;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    const bool counted = step < count;
+    const int t = next;
+    if (step + 1 < count) next = staged.list_of(b)[step + 1].t;
     const float uniform = static_cast<float>(call.uniforms.at<const double>(n, b, t));
     const float* ahead = scaled.after() + staged.emissions_of(b) + staged.cell(t, 0);
     const int tag = draw(team, first, counted ? last : first, uniform,
                          [&](int j) { return row ? row[j] * ahead[j] : ahead[j]; });
     if (counted) row = staged.narrow.by_row + staged.cell(tag, 0);
-    if (wanted && team.rank() == 0) call.tags.at<int64_t>(n, b, t) = counted ? tag : kIgnoredTag;
+    if (counted && team.rank() == 0) call.tags.at<int64_t>(n, b, t) = tag;
   }
 }
 

@@ -28,7 +28,7 @@ class Covariance {
         staged_(scaled.staged),
         moments_(moments),
         layout_(layout),
-        first_(staged_.verdicts[layout.b].first) {}
+        first_(staged_.sequences[layout.b].first) {}
 
   SEQLABEL_DEVICE void run() {
     find_marginals();
@@ -95,7 +95,7 @@ class Covariance {
   // Writes m, and leaves the halves of the pairs that push_gains lists.
   SEQLABEL_DEVICE void push() {
     layout_.load(staged_.narrow.forwards);
-    const float upstream = static_cast<float>(scaled_.reducer.upstream_of(layout_.b));
+    const float upstream = upstream_in(layout_);
     float m = 0, earlier = 0, size_before = 0, size_after = 1;
     const auto step = [&](Visit at, float ahead, float sum, float p, float v, float r, float past) {
       const float inverse = inverse_of(sum), mass = earlier * inverse;
@@ -134,17 +134,14 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
 
 }  // namespace
 
-void push_gains(const Scaled& scaled, const Moments& moments, const Partials& partials,
-                Context& context) {
+Pairs push_gains(const Scaled& scaled, const Moments& moments, Context& context) {
   launch_in_layout(context, scaled.staged, scaled.grid, SEQLABEL_FOR_LAYOUT(push_gains_kernel),
                    scaled, moments);
   const Staged& staged = scaled.staged;
-  const Pairs pairs = {{{moments.futures, scaled.after(), staged.narrow.by_row},
-                        {scaled.before, staged.gains, staged.narrow.by_row},
-                        {scaled.before, scaled.after(), staged.surprises.by_row}},
-                       staged.surprises.by_row ? 3 : 2,
-                       false};
-  count_pairs(scaled, pairs, partials, context);
+  return {{{moments.futures, scaled.after(), staged.narrow.by_row},
+           {scaled.before, staged.gains, staged.narrow.by_row},
+           {scaled.before, scaled.after(), staged.surprises.by_row}},
+          staged.surprises.by_row ? 3 : 2};
 }
 
 }  // namespace seqlabel::cuda

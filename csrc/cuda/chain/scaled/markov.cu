@@ -26,7 +26,6 @@ SEQLABEL_DEVICE bool backward(const Scaled& scaled, Layout& layout, Extent exten
   float beta = layout.edge(staged.end_row()), doubt = 0;
   float doubt_ahead = 0, total = 0, leeway = 0;
   bool sound = true;
-  int later = -1;
   const auto step = [&](Visit at, float emission) {
     const bool first = at.t == extent.first;
     if (first) emission *= start;
@@ -35,8 +34,6 @@ SEQLABEL_DEVICE bool backward(const Scaled& scaled, Layout& layout, Extent exten
     if (!at.counted) return;
     layout.write(scaled.after(), at.t, ahead);
     layout.write(scaled.before, at.t, first ? all.sum : all.products[0]);
-    if (layout.j == 0 && later >= 0) layout.position(later).previous = at.tag;
-    later = at.t;
     doubt_ahead = emission * doubt, total = all.sum;
     const float row_doubt = all.products[1] + kFloor, scale = row_factor * __fdividef(1, total);
     sound &= first || row_doubt <= total;  // else the scale itself is in doubt
@@ -67,12 +64,14 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
       return t == extent.first ? 0 : staged.parameter(row, tag) - staged.ranges[row].high;
     };
     const double loss =
-        reading.weighted ? read_gold_path(scaled, reading, layout.b, team, exponent) : 0;
+        scaled.weights ? read_gold_path(scaled, reading, layout.b, team, exponent) : 0;
+    const double factor = scaled.reducer.factor();
     if (team.rank() != 0) return;
     if (scaled.reducer.values) scaled.reducer.values[layout.b] = loss;
-    const Route otherwise = reading.weighted ? Route::split : Route::exact;
-    staged.verdicts[layout.b] = {extent.first, extent.last,
-                                 sound && isfinite(loss) ? Route::scaled : otherwise};
+    const Route otherwise = scaled.weights ? Route::split : Route::exact;
+    staged.verdicts[layout.b] = {sound && isfinite(loss) ? Route::scaled : otherwise,
+                                 staged.sequences[layout.b].count,
+                                 factor * scaled.reducer.upstream_of(layout.b)};
   });
 }
 
@@ -81,10 +80,9 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
     push_weights_kernel(const __grid_constant__ Scaled scaled) {
   const Staged& staged = scaled.staged;
   Layout layout(staged, scaled.grid);
-  const double factor = scaled.reducer.factor();
   layout.load(staged.narrow.forwards);
   layout.each_sequence([&] {
-    const float upstream = static_cast<float>(factor * scaled.reducer.upstream_of(layout.b));
+    const float upstream = upstream_in(layout);
     float d = 0, size = 0;
     int previous = kDropped;
     const auto step = [&](Visit at, float ahead, float sum, float weight) {
@@ -99,7 +97,8 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
       layout.write_gradient(at.t, upstream * d);
       size += fabsf(before) + fabsf(d);
     };
-    layout.template walk<Way::forwards>(step, scaled.after(), scaled.before, &Position::factor);
+    layout.template walk<Way::forwards>(step, scaled.after(), scaled.before,
+                                        Weights{scaled.weights});
     reject_overflow(layout, Route::scaled, size, layout.j == 0);  // no entry of `ahead` is above 1
   });
 }

@@ -14,11 +14,10 @@
 
 namespace seqlabel::cuda {
 
-// What to read off the chain along the gold path.
+// What to read off the chain along the gold path, where each step has a weight of its own: its
+// class's, or else less the upstream gradient. The reducer's values, if there are any, then get the
+// weighted loss.
 struct Reading {
-  // Whether each step has a weight of its own: its class's, or else less the upstream gradient.
-  // The reducer's values, if there are any, then get the weighted loss.
-  bool weighted = false;
   View<2> conditionals;  // (B, T) float64, optional
   View<2> upstream;      // of the conditionals, optional
 };
@@ -31,8 +30,9 @@ void look_ahead(const Scaled& scaled, const Reading& reading, Context& context,
 // The gradients of the weighted loss or of the conditionals.
 void push_weights(const Scaled& scaled, Context& context);
 
-// Does the work of those two, or of run_forward_backward, for the sequences on Route::split.
-void retry_rejected(const Scaled& scaled, const Reading& reading, Context& context);
+// The plain loss or log Z, whose gradients need `before`. With weights, the two calls above have
+// done that work. Either way, it then retries the sequences on Route::split.
+void run_forward_backward(const Scaled& scaled, const Reading& reading, Context& context);
 
 // The arrays of a covariance, each (B, T, K), beside the staged gains.
 struct Moments {
@@ -43,10 +43,15 @@ struct Moments {
 };
 
 // With the staged surprises, the entropy and its gradient. Without, the marginals' backward.
-void push_gains(const Scaled& scaled, const Moments& moments, const Partials& partials,
-                Context& context);
+Pairs push_gains(const Scaled& scaled, const Moments& moments, Context& context);
 
 void draw_paths(const Scaled& scaled, const CrfSample& call, Context& context);
+
+// The verdict's, once an earlier launch or a barrier has made that visible.
+template <class Layout>
+SEQLABEL_DEVICE float upstream_in(const Layout& layout) {
+  return layout.present ? static_cast<float>(layout.staged.verdicts[layout.b].upstream) : 0;
+}
 
 // 1 / sums[t][i]. The guard has shown that a row with a smaller sum is as good as never reached.
 SEQLABEL_DEVICE float inverse_of(float sum) { return sum >= 0x1p-126f ? __fdividef(1, sum) : 0; }
@@ -59,19 +64,21 @@ SEQLABEL_DEVICE double read_gold_path(const Scaled& scaled, const Reading& readi
   const Staged& staged = scaled.staged;
   double loss = 0;
 #pragma unroll 1
-  for (int t = team.rank(); t < staged.length; t += team.size) {
-    Position& position = staged.positions_of(b)[t];
-    double conditional = 0;
-    if (position.tag != kDropped) {
-      const int tag = position.tag, row = position.previous;
-      const int64_t here = staged.emissions_of(b) + staged.cell(t, 0);
-      conditional = exponent(t, row, tag) +
-                    log(double{scaled.after()[here + tag]} / scaled.before[here + row]);
-      if (conditional > 0) conditional = 0;
-      const double weight = load_or(1.0, staged.weight, tag);
-      loss -= weight * conditional;
-      position.factor = float(reading.upstream ? -load(reading.upstream, b, t) : weight);
-    }
+  for (int t = team.rank(); reading.conditionals && t < staged.length; t += team.size) {
+    if (staged.positions_of(b)[t].tag == kDropped) reading.conditionals.at<double>(b, t) = 0;
+  }
+#pragma unroll 1
+  for (int n = team.rank(); n < staged.sequences[b].count; n += team.size) {
+    const auto [t, tag] = staged.list_of(b)[n];
+    const int row = staged.gold_row(b, n);
+    const int64_t here = staged.emissions_of(b) + staged.cell(t, 0);
+    double conditional =
+        exponent(t, row, tag) + log(double{scaled.after()[here + tag]} / scaled.before[here + row]);
+    if (conditional > 0) conditional = 0;
+    const double weight = load_or(1.0, staged.weight, tag);
+    loss -= weight * conditional;
+    scaled.weights[b * staged.length + t] =
+        float(reading.upstream ? -load(reading.upstream, b, t) : weight);
     if (reading.conditionals) reading.conditionals.at<double>(b, t) = conditional;
   }
   return team.reduce(loss, Sum());

@@ -5,7 +5,7 @@
 // its own highest entry, times a factor for the row.
 //
 // The two halves of each pair's gradient are left in `before` and, over E, in `after`, for one
-// matrix product over all positions to count (pair_counts.cu).
+// matrix product over all positions to count (pair_counts.cuh).
 #pragma once
 
 #include "../layouts/grid.cuh"
@@ -18,15 +18,16 @@ struct Scaled {
   Reducer reducer;
   Grid grid;
   float* before = nullptr;  // (B, T, K), optional
+  // The exponents that go with those two in split.cuh. A sequence on the scaled route has none, and
+  // its sweeps leave their vectors here.
   struct {
     float *before = nullptr, *after = nullptr;
-  } wholes;  // the exponents that go with those two in split.cu
+  } wholes;
+  float* weights = nullptr;  // (B, T), optional: of each gold step, in place of 1
+  double* halves = nullptr;  // (B, 2): what either sweep adds to the value
 
   SEQLABEL_INLINE float* after() const { return staged.emissions; }
 };
-
-// The plain loss or log Z. Their gradients need `before`.
-void run_forward_backward(const Scaled& scaled, Context& context);
 
 // The transitions' gradient is the sum of these products, less the steps of the gold path.
 struct Pairs {
@@ -34,13 +35,8 @@ struct Pairs {
     const float *before, *after, *table;
   };
   Product products[3];
-  int count;
-  bool weighted;  // a gold step counts as its Position::factor, and not as 1
+  int count = 0;
 };
-
-int partials_for_pairs(const Staged& staged);
-void count_pairs(const Scaled& scaled, const Pairs& pairs, const Partials& partials,
-                 Context& context);
 
 // What a team needs to know of the whole parameter table.
 struct Outline {

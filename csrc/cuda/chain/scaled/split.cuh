@@ -11,11 +11,12 @@
 //
 // That is K * K exponentials a step, which the scaled recursions do without. The factors are left
 // in `after` and `before`, and the wholes beside them.
-#include "../layouts/layouts.cuh"
+#pragma once
+
+#include "../layouts/seat.cuh"
 #include "markov.cuh"
 
 namespace seqlabel::cuda {
-namespace {
 
 // float32 holds a sum of a few wholes exactly up to here. A sequence with more takes Route::exact.
 constexpr float kLargestWhole = 0x1p22f;
@@ -34,13 +35,14 @@ class Retry {
         layout_(layout),
         extent_(staged_.survey(layout.b, layout.team())) {}
 
-  SEQLABEL_DEVICE void run(double factor) {
+  SEQLABEL_DEVICE void run() {
+    const float upstream = upstream_in(layout_);
     const double log_partition = backward();
     const bool sound = layout_.fold(in_range_, Min()) != 0 && isfinite(log_partition);
     const bool live = layout_.leads() && conclude(log_partition, sound && !extent_.undefined);
     if (!staged_.gradient) return;
     const bool all_live = layout_.fold(live, Max()) != 0;
-    push(static_cast<float>(factor * scaled_.reducer.upstream_of(layout_.b)), all_live);
+    push(upstream, all_live);
   }
 
  private:
@@ -99,12 +101,11 @@ class Retry {
     const Team team = layout_.team();
     double score = 0;
 #pragma unroll 1
-    for (int t = extent_.first + team.rank(); t <= extent_.last; t += team.size) {
-      const Position& position = staged_.positions_of(layout_.b)[t];
-      if (position.tag == kDropped) continue;
-      const int row = t == extent_.first ? staged_.start_row() : position.previous;
-      score += staged_.emission(layout_.b, t, position.tag) + staged_.parameter(row, position.tag);
-      if (t == extent_.last) score += staged_.parameter(staged_.end_row(), position.tag);
+    for (int n = team.rank(); n < staged_.sequences[layout_.b].count; n += team.size) {
+      const auto [t, tag] = staged_.list_of(layout_.b)[n];
+      const int row = staged_.gold_row(layout_.b, n);
+      score += staged_.emission(layout_.b, t, tag) + staged_.parameter(row, tag);
+      if (t == extent_.last) score += staged_.parameter(staged_.end_row(), tag);
     }
     return team.reduce(score, Sum());
   }
@@ -115,7 +116,7 @@ class Retry {
     const double gold = staged_.tags ? gold_score() : 0;
     double value = staged_.tags ? max(log_partition - gold, 0.0) : log_partition;
     const bool forbidden = gold == -kInfinity;
-    if (reading_.weighted && !forbidden) {
+    if (scaled_.weights && !forbidden) {
       value = read_gold_path(scaled_, reading_, b, layout_.team(), [&](int t, int row, int tag) {
         const int64_t here = staged_.emissions_of(b) + staged_.cell(t, 0);
         const float wholes = scaled_.wholes.after[here + tag] - scaled_.wholes.before[here + row];
@@ -127,8 +128,8 @@ class Retry {
     sound &= forbidden ? values != nullptr : isfinite(value);
     if (layout_.j == 0) {
       if (values) values[b] = value;
-      staged_.verdicts[b] = {extent_.first, forbidden ? -1 : extent_.last,
-                             sound ? Route::split : Route::exact};
+      staged_.verdicts[b].route = sound ? Route::split : Route::exact;
+      if (forbidden) staged_.verdicts[b].count = 0;
     }
     return !forbidden;
   }
@@ -136,7 +137,7 @@ class Retry {
   // Weighted, d is as in markov.cu. Otherwise it is the marginals.
   SEQLABEL_DEVICE void push(float upstream, bool live) {
     layout_.load(staged_.scores.forwards);
-    const bool weighted = reading_.weighted;
+    const bool weighted = scaled_.weights;
     const int own_tag = staged_.tags ? layout_.j : kDropped;
     float d = 0, size = 0;
     int previous = kDropped;
@@ -156,7 +157,8 @@ class Retry {
       size += fabsf(before) + fabsf(d);
     };
     layout_.template walk<Way::forwards>(step, scaled_.after(), scaled_.wholes.after,
-                                         scaled_.before, scaled_.wholes.before, &Position::factor);
+                                         scaled_.before, scaled_.wholes.before,
+                                         Weights{scaled_.weights});
     reject_overflow(layout_, Route::split, live ? size : 0, layout_.j == 0);
   }
 
@@ -167,20 +169,5 @@ class Retry {
   const Extent extent_;
   bool in_range_ = true;
 };
-
-template <class Layout>
-__global__ void __launch_bounds__(Layout::kThreads, Layout::kResident)
-    retry_kernel(const __grid_constant__ Scaled scaled, const __grid_constant__ Reading reading) {
-  Layout layout(scaled.staged, scaled.grid);
-  layout.each_sequence([&] { Retry<Layout>(scaled, reading, layout).run(scaled.reducer.factor()); },
-                       [&](int64_t b) { return scaled.staged.verdicts[b].route == Route::split; });
-}
-
-}  // namespace
-
-void retry_rejected(const Scaled& scaled, const Reading& reading, Context& context) {
-  launch_in_layout(context, scaled.staged, scaled.grid, SEQLABEL_FOR_LAYOUT(retry_kernel), scaled,
-                   reading);
-}
 
 }  // namespace seqlabel::cuda
