@@ -15,7 +15,7 @@ import pybind11
 
 from .compiler import architectures, compiler, target, words_of
 from .cpu import cpu_part
-from .cuda import cuda_part
+from .cuda import cuda_part, in_place_of
 from .plan import SOURCES, BuildError, Part, Unit
 
 MODULE = "_seqlabel_fast"
@@ -26,13 +26,18 @@ _DLPACK_FOLDERS = {"tvm_ffi": "include/dlpack", "torch": "include/ATen"}
 
 
 def build_for_this_machine(out: Path, work: Path) -> Path:
-    """The build that users get: every CPU backend, and CUDA where there is a toolkit."""
+    """The build that users get: every CPU backend, and CUDA wherever that can be built."""
     target()  # nvcc needs the compiler too, and would explain a missing one less well
-    if named := architectures():
-        slices = [build_extension(work / name, work / name, [], named[name]) for name in named]
-        return _publish(_universal(slices, work), out)
     cuda = cuda_part()
-    return build_extension(out, work, [cuda] if cuda else [])
+    if named := architectures():
+        slices = [build_extension(work / name, work / name, [cuda], named[name]) for name in named]
+        return _publish(_universal(slices, work), out)
+    try:
+        return build_extension(out, work, [cuda])
+    except BuildError:
+        if not cuda.units:
+            raise
+    return build_extension(out, work, [in_place_of(cuda)])
 
 
 def build_extension(

@@ -7,6 +7,11 @@
 #include "processor.h"
 #endif
 
+// The builder defines it as the cause and the cure.
+#ifndef SEQLABEL_WHY_NO_CUDA
+#define SEQLABEL_WHY_NO_CUDA "this build has no CUDA kernels"
+#endif
+
 namespace seqlabel {
 namespace {
 
@@ -14,12 +19,12 @@ void connect(py::handle tensor_type, py::handle exchange, uintptr_t parallel_for
              uintptr_t get_num_threads, py::handle out_of_memory_error) {
   const void* api = PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api");
   if (!api) throw py::error_already_set();
-  torch.exchange = static_cast<const DLPackExchangeAPI*>(api);
-  if (torch.exchange->header.version.major != DLPACK_MAJOR_VERSION ||
-      !torch.exchange->dltensor_from_py_object_no_sync) {
-    throw py::import_error(
-        "this PyTorch's DLPack is too new for seqlabel_fast; upgrade the latter");
+  const auto* table = static_cast<const DLPackExchangeAPI*>(api);
+  if (table->header.version.major != DLPACK_MAJOR_VERSION ||
+      !table->dltensor_from_py_object_no_sync) {
+    throw py::import_error("its DLPack exchange table is of another kind");
   }
+  torch.exchange = table;
   torch.tensor_type = reinterpret_cast<PyTypeObject*>(tensor_type.inc_ref().ptr());
   torch.out_of_memory_error = out_of_memory_error.inc_ref().ptr();
   torch.parallel_for = reinterpret_cast<decltype(torch.parallel_for)>(parallel_for);
@@ -64,6 +69,8 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
 #if defined(SEQLABEL_CUDA) && !defined(SEQLABEL_EMULATED)
   module.def("cuda_backend", [] { return Kernels{&cuda::backend, kDLCUDA}; });
   module.def("why_cuda_is_unavailable", cuda::why_unavailable);
+#else
+  module.def("why_cuda_is_unavailable", [](int) { return SEQLABEL_WHY_NO_CUDA; });
 #endif
 
   py::class_<Kernels>(module, "Kernels", py::module_local())

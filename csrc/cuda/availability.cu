@@ -6,6 +6,12 @@ namespace {
 
 constexpr int kOldestMajor = 7;  // the first compute capability with __grid_constant__
 
+// That build checks its toolkit against the card and the driver. A newer driver alone may be no
+// cure, as the kernels may lack this card's code too.
+constexpr char kRebuild[] =
+    ". In the source folder on this machine, `SEQLABEL_FAST_CUDA=1 pip install .` builds kernels "
+    "that suit it, or says what it lacks";
+
 // Never launched. It is built like the others, so it loads wherever they do.
 __global__ void probe() {}
 
@@ -20,8 +26,7 @@ std::string driver_advice() {
   cudaDriverGetVersion(&driver);
   if (driver == 0) return "no NVIDIA driver was found; install one";
   return "the kernels were built with CUDA " + cuda_version(CUDART_VERSION) +
-         " but the driver supports only " + cuda_version(driver) +
-         "; update the driver, or reinstall seqlabel_fast with CUDA_HOME set to an older toolkit";
+         " but the driver supports only " + cuda_version(driver) + kRebuild;
 }
 
 std::string card_advice(int device) {
@@ -33,9 +38,7 @@ std::string card_advice(int device) {
            " and this card has " + dotted(major, minor) +
            "; use a newer card, or move the tensors to the CPU";
   }
-  return "the kernels were not built for this card; reinstall seqlabel_fast with "
-         "TORCH_CUDA_ARCH_LIST=" +
-         dotted(major, minor) + " and a CUDA toolkit that supports it";
+  return "the kernels were not built for compute capability " + dotted(major, minor) + kRebuild;
 }
 
 bool blames_the_driver(cudaError_t status) {

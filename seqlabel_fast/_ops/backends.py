@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch import library_file
+from .._torch import ALLOWS_KERNELS, library_file
 
 Kernels = Any  # a backend of the extension, with one method for each kernel
 
@@ -22,24 +22,33 @@ _NO_EXTENSION = (
     "the compiled extension is not installed. Run `pip install .` in the source folder, with "
     "SEQLABEL_FAST_REFERENCE_ONLY unset"
 )
+_NEW_TORCH = (
+    "the kernels cannot work with this PyTorch ({}). Upgrade seqlabel_fast, or use an older PyTorch"
+)
 
 
-def _load_extension() -> Any:
+def _load_extension() -> tuple[Any, str]:
+    """The module, or None and the reason."""
     try:
         import _seqlabel_fast
     except ModuleNotFoundError:
-        return None
+        return None, _NO_EXTENSION
+    if not ALLOWS_KERNELS:
+        return None, _NEW_TORCH.format("names that they need have gone")
     import ctypes
 
-    library = ctypes.CDLL(library_file())
-    functions = (library.torch_parallel_for, library.torch_get_num_threads)
-    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-    exchange = Tensor.__dlpack_c_exchange_api__
-    _seqlabel_fast.connect(Tensor, exchange, *addresses, torch.OutOfMemoryError)
-    return _seqlabel_fast
+    try:
+        library = ctypes.CDLL(library_file())
+        functions = (library.torch_parallel_for, library.torch_get_num_threads)
+        addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+        exchange = Tensor.__dlpack_c_exchange_api__
+        _seqlabel_fast.connect(Tensor, exchange, *addresses, torch.OutOfMemoryError)
+    except (AttributeError, ImportError, OSError, ValueError) as error:
+        return None, _NEW_TORCH.format(error)
+    return _seqlabel_fast, ""
 
 
-_extension = _load_extension()
+_extension, _why_no_extension = _load_extension()
 _forced: str | None = None
 _chosen: dict[torch.device, Kernels | None] = {}
 _warned: set[str] = set()
@@ -54,14 +63,9 @@ def _offer(device: torch.device) -> tuple[dict[str, Kernels], str]:
     if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
         return {}, "there are kernels only for CPUs and NVIDIA's GPUs. The results are the same"
     if _extension is None:
-        return {}, _NO_EXTENSION
+        return {}, _why_no_extension
     if device.type == "cpu":
         return {kernels.name: kernels for kernels in _extension.cpu_backends()}, ""
-    if not hasattr(_extension, "cuda_backend"):
-        return {}, (
-            "this build has no CUDA kernels. In the source folder, run `SEQLABEL_FAST_CUDA=pip pip "
-            "install .`, or put your own nvcc on PATH and run `pip install .`"
-        )
     # Switching back from this device, CUDA would make a context on the last one; PyTorch does not.
     index = device.index or 0
     with torch.cuda.device(index) if index < torch.cuda.device_count() else nullcontext():

@@ -21,11 +21,12 @@ def write_facts(stream: TextIO) -> None:
         "torch": torch.__version__,
         "Python": platform.python_version(),
         "platform": platform.platform(),
-        "CPU backend": _backends("cpu"),
+        "CPU backend": _backends("cpu", plainest="baseline"),
         "threads": torch.get_num_threads(),
     }
+    if torch.version.cuda or torch.cuda.is_available():
+        facts["CUDA backend"] = _backends("cuda", plainest="cuda")
     if torch.cuda.is_available():
-        facts["CUDA backend"] = _backends("cuda")
         for index in range(torch.cuda.device_count()):
             gpu = torch.cuda.get_device_properties(index)
             memory = gpu.total_memory / 2**30
@@ -35,5 +36,11 @@ def write_facts(stream: TextIO) -> None:
     stream.writelines(f"{name:<14} {value}\n" for name, value in facts.items())
 
 
-def _backends(device: str) -> str:
-    return f"{sf.backend(device)} (available: {', '.join(sf.available_backends(device))})"
+def _backends(device: str, plainest: str) -> str:
+    """With the cause and the cure, if the device cannot run even its plainest kernels."""
+    names = f"{sf.backend(device)} (available: {', '.join(sf.available_backends(device))})"
+    try:
+        with sf.use_backend(plainest):
+            return names
+    except ValueError as refusal:
+        return f"{names}; {refusal}"

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 # Values of cudaError_t.
 NO_MEMORY, OLD_DRIVER, BUSY, NO_DEVICE, NO_IMAGE, NEW_PTX, NO_JIT = 2, 35, 46, 100, 209, 222, 223
 ILLEGAL_ADDRESS, NO_RESOURCES, FAILED_ASSERTION = 700, 701, 710
+REBUILD = ". In the source folder on this machine, `SEQLABEL_FAST_CUDA=1 pip install .`"
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +72,10 @@ def test_what_may_pass_raises_so_that_it_is_not_remembered(run, status):
     ("machine", "advice"),
     [
         ({"start": OLD_DRIVER, "driver": 0}, "no NVIDIA driver was found; install one"),
-        ({"start": OLD_DRIVER}, r"built with CUDA \d+\.\d .* only 12\.4; update the driver"),
-        ({"load": NEW_PTX}, "update the driver, or reinstall .* CUDA_HOME"),
-        ({"load": NO_IMAGE, "card": 75}, r"reinstall .* TORCH_CUDA_ARCH_LIST=7\.5"),
-        ({"load": NO_JIT, "card": 120}, r"reinstall .* TORCH_CUDA_ARCH_LIST=12\.0"),
+        ({"start": OLD_DRIVER}, rf"built with CUDA \d+\.\d .* only 12\.4{REBUILD}"),
+        ({"load": NEW_PTX}, rf"only 12\.4{REBUILD}"),
+        ({"load": NO_IMAGE, "card": 70}, rf"not built for compute capability 7\.0{REBUILD}"),
+        ({"load": NO_JIT, "card": 120}, rf"not built for compute capability 12\.0{REBUILD}"),
         ({"load": NO_IMAGE, "card": 61}, r"need compute capability 7\.0 and this card has 6\.1"),
         ({"start": NO_DEVICE}, "the runtime's words.* CUDA_VISIBLE_DEVICES"),
         ({"device": 2}, "for device 2; check nvidia-smi"),

@@ -39,6 +39,7 @@ print(extension.why_cuda_is_unavailable(0))
 def kernels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQLABEL_FAST_CUDA", "1")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # whatever card and driver there are
         return cuda_part(STRICT)
 
 

@@ -37,9 +37,8 @@ def wheel(pytestconfig, sdist, bare):
     """Built as `pip install` builds the sdist, with no torch at hand and with NVIDIA's wheels."""
     if given := pytestconfig.getoption("--wheel"):
         return given.resolve()
-    bare.run(
-        "pip", "wheel", "--no-deps", sdist, **{SWITCH: "pip"}, NVCC_APPEND_FLAGS=" ".join(STRICT)
-    )
+    variables = {SWITCH: "pip", "CUDA_VISIBLE_DEVICES": "", "NVCC_APPEND_FLAGS": " ".join(STRICT)}
+    bare.run("pip", "wheel", "--no-deps", sdist, **variables)
     kept = pytestconfig.rootpath / "dist"
     kept.mkdir(exist_ok=True)
     return Path(shutil.copy(next(bare.folder.glob("*.whl")), kept))
