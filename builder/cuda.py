@@ -126,7 +126,7 @@ def _choose_toolkit(machine: Machine) -> Toolkit:
     try:
         machine.check(nvcc.WHEELS_CUDA, nvcc.WHEELS_OLDEST_CARD)
         if not machine.cards and _wanted() != "pip":
-            raise BuildError("was not fetched, as nvidia-smi showed no card")
+            raise BuildError("was not fetched, as the build saw no card")
         return _vetted(nvcc.fetch_nvcc(), machine)
     except BuildError as error:
         faults.append(f"the nvcc of NVIDIA's wheels {error}")
@@ -147,7 +147,7 @@ def _cure(machine: Machine) -> str:
     if machine.driver and machine.driver < (12, 0):
         return f"Update the driver, and {_AGAIN}"
     if not machine.cards:
-        return f"On the machine with the card, {_AGAIN}"
+        return f"On the machine with the card, {_AGAIN}. To build elsewhere, see docs/cuda.md"
     if max(machine.cards) < nvcc.WHEELS_OLDEST_CARD:
         return f"{_GET_CUDA_12}, and {_AGAIN}"
     if machine.driver and machine.driver[0] < nvcc.WHEELS_CUDA[0]:

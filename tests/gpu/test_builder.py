@@ -303,9 +303,9 @@ def test_without_nvcc_or_a_card_the_build_is_for_the_cpu_unless_cuda_is_demanded
     if driver:
         machine.script("bin/nvidia-smi", driver)
     monkeypatch.setattr("builder.cards._PATIENCE", 0.02)
-    assert "showed no card" in reason()
+    assert "saw no card" in reason()
     monkeypatch.setenv(SWITCH, "1")
-    with pytest.raises(BuildError, match="showed no card"):
+    with pytest.raises(BuildError, match="saw no card"):
         cuda_part()
     assert machine.fetches() == []
 

@@ -1,5 +1,6 @@
 """Which backend runs, and how users learn of it."""
 
+import io
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 import seqlabel_fast as sf
 from seqlabel_fast._ops import backends
+from seqlabel_fast.cli._info import write_facts
 
 from .heads import CALLS, Head, assert_as_eager, batch, total
 from .processes import output_of, run_python
@@ -88,12 +90,27 @@ def test_a_device_without_kernels_has_only_the_reference():
     assert sf.backend("mps") == "reference"
 
 
-def test_a_rocm_card_is_named_and_not_sent_to_cuda(monkeypatch):
-    monkeypatch.setattr(torch.version, "hip", "6.4")
-    on_the_card = SimpleNamespace(is_cpu=False, device=torch.device("cuda", 7))
+@pytest.fixture
+def on_the_card(monkeypatch):
+    """A stand-in for a tensor there, with every earlier choice forgotten."""
     monkeypatch.setattr(backends, "_warned", set())
     monkeypatch.setattr(backends, "_chosen", {})
     monkeypatch.setattr(backends, "_offer", backends._offer.__wrapped__)
+    return SimpleNamespace(is_cpu=False, device=torch.device("cuda", 7))
+
+
+def test_the_builds_reason_for_no_cuda_reaches_the_warning_and_info(monkeypatch, on_the_card):
+    monkeypatch.setattr(backends._extension, "why_cuda_is_unavailable", lambda _: "nvcc is old")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    with pytest.warns(RuntimeWarning, match="on cuda:7.* because nvcc is old"):
+        assert backends.kernels_for(on_the_card) is None
+    write_facts(facts := io.StringIO())
+    (line,) = (line for line in facts.getvalue().splitlines() if "nvcc is old" in line)
+    assert line.startswith("CUDA backend   reference (available: reference)")
+
+
+def test_a_rocm_card_is_named_and_not_sent_to_cuda(monkeypatch, on_the_card):
+    monkeypatch.setattr(torch.version, "hip", "6.4")
     with pytest.warns(RuntimeWarning, match="ROCm") as caught:
         assert backends.kernels_for(on_the_card) is None
     assert "CUDA" not in str(caught[0].message)
