@@ -1,33 +1,25 @@
 """Every private name of PyTorch that the package uses, which any release of it may rename.
 
-Those that each call needs are imported here, and the others only by the function that needs them.
+Each has a substitute that gives the same results, if more slowly. They are looked up at import, so
+that a call pays nothing for that.
 """
 
 import sys
+import warnings
 from _thread import _count as _other_threads
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from operator import is_
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from operator import attrgetter, is_
+from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _any_requires_grad,
-    _are_functorch_transforms_active,
-    _has_storage,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.utils import _python_dispatch
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-any_requires_grad = _any_requires_grad
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _TRANSFORM_KEYS = (
@@ -38,10 +30,67 @@ _TRANSFORM_KEYS = (
     "ADInplaceOrView",
 )
 
+_missing: list[str] = []
+
+
+def _private(name: str, substitute: Any = None) -> Any:
+    """`torch.name`, or the substitute if that has gone."""
+    try:
+        return attrgetter(name)(torch)
+    except AttributeError:
+        _missing.append(f"torch.{name}")
+        return substitute
+
+
+def _holder(name: str, substitute: object) -> Any:
+    """What has the variable `torch.name` as an attribute, for one that each call must read anew."""
+    module, _, variable = name.rpartition(".")
+    if _private(name) is None:
+        return SimpleNamespace(**{variable: substitute})
+    return _private(module)
+
+
+def _any_tensor_requires_grad(*arguments: object) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in arguments)
+
+
+# Without one of these, a kernel could give a transform zero tangents, or a registered operator
+# could not run. So the plain definitions then take every call.
+_are_transforms_active = _private("_C._are_functorch_transforms_active")
+_forward_ad = _holder("autograd.forward_ad._current_level", 0)
+below_autograd = _private("_C._AutoDispatchBelowAutograd", torch.inference_mode)
+_included_keys = _private("_C._dispatch_tls_local_include_set")
+_excluded_keys = _private("_C._dispatch_tls_local_exclude_set")
+_force_keys = _private("_C._ForceDispatchKeyGuard")
+_transform_keys = [_private(f"DispatchKey.{key}") for key in _TRANSFORM_KEYS]
+ALLOWS_KERNELS = not _missing
+
+# These substitutes answer so that a call goes through the dispatcher, which is always right.
+_count_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_python_dispatch = _holder("utils._python_dispatch._is_in_torch_dispatch_mode", True)
+_has_storage = _private("_C._has_storage", lambda tensor: False)
+_is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: True)
+
+any_requires_grad = _private("_C._any_requires_grad", _any_tensor_requires_grad)
+_is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
+_without_dispatch_modes = _private("_C._DisableTorchDispatch")
+_delayed_error = _private("_C._functions.DelayedError")
+_subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub_, these, those)])
+
+if _missing:
+    warnings.warn(
+        f"PyTorch {torch.__version__} lacks {', '.join(_missing)}, so seqlabel_fast gives its "
+        "results more slowly. Upgrade seqlabel_fast, or use an older PyTorch.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
 
 def is_transformed() -> bool:
-    """Whether forward-mode AD or a `torch.func` transform is on."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+    """Whether forward-mode AD or a `torch.func` transform is on, or must be taken to be."""
+    if ALLOWS_KERNELS:
+        return _are_transforms_active() or _forward_ad._current_level >= 0
+    return not (is_exporting() or torch.jit.is_tracing())  # which would freeze their loops
 
 
 def is_exporting() -> bool:
@@ -51,7 +100,7 @@ def is_exporting() -> bool:
 
 def needs_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
     """Whether something watches the operations on these tensors, or they are more than memory."""
-    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
+    if is_dynamo_compiling() or _count_dispatch_modes() or _is_tracing():
         return True
     if _python_dispatch._is_in_torch_dispatch_mode:  # a pre-dispatch tracer is not on that stack
         return True
@@ -66,7 +115,7 @@ def needs_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
 
 def is_symbolic_zero(gradient: Tensor | None) -> bool:
     """Whether it is one of autograd's zeros that have no memory."""
-    return gradient is not None and gradient._is_zerotensor()
+    return gradient is not None and _is_zero_tensor(gradient)
 
 
 def direct_apply(node: type[Function]) -> Callable[..., Any]:
@@ -74,8 +123,9 @@ def direct_apply(node: type[Function]) -> Callable[..., Any]:
 
     Its backward pass likewise skips the layer that chooses between `backward` and `vjp`.
     """
-    node._backward_cls.apply = node.backward  # type: ignore[attr-defined]
-    apply = super(Function, node).apply  # type: ignore[misc]
+    with suppress(AttributeError):
+        node._backward_cls.apply = node.backward  # type: ignore[attr-defined]
+    apply = getattr(super(Function, node), "apply", node.apply)
 
     def record(*inputs: object) -> Any:
         _kept_until_recorded = _hold_accumulators(inputs) if _other_threads() else None
@@ -95,45 +145,48 @@ def _hold_accumulators(inputs: Sequence[Any]) -> object:
     leaves = [x for x in inputs if issubclass(type(x), Tensor) and x.is_leaf and x.requires_grad]
     if not leaves or is_dynamo_compiling():
         return None
-    with torch._C._DisableTorchDispatch():  # or a tracer would record the node's outputs
-        return torch._C._functions.DelayedError("", len(leaves))(*leaves)
-
-
-def below_autograd() -> AbstractContextManager[None]:
-    return torch._C._AutoDispatchBelowAutograd()
+    if _without_dispatch_modes is None or _delayed_error is None:
+        return [leaf.view_as(leaf) for leaf in leaves]
+    with _without_dispatch_modes():  # or a tracer would record the node's outputs
+        return _delayed_error("", len(leaves))(*leaves)
 
 
 @contextmanager
 def transforms_allowed() -> Iterator[None]:
     """Lets `torch.func` work in a registered kernel, where a dispatch mode has turned it off."""
-    excluded = torch._C._dispatch_tls_local_exclude_set()
-    for key in _TRANSFORM_KEYS:
-        excluded = excluded.remove(getattr(torch.DispatchKey, key))
-    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
+    if not ALLOWS_KERNELS:  # then no backward pass runs in one
+        yield
+        return
+    excluded = _excluded_keys()
+    for key in _transform_keys:
+        excluded = excluded.remove(key)
+    with _force_keys(_included_keys(), excluded):
         yield
 
 
 def library_file() -> str:
     """The shared library through which PyTorch's C functions can be found."""
-    if sys.platform == "win32":  # which does not search a library's dependencies
-        return str(Path(torch.__file__).with_name("lib") / "torch_cpu.dll")
-    return torch._C.__file__
+    # Windows does not search a library's dependencies. A bare name is the module that is loaded
+    # already, whichever folder a distribution keeps it in.
+    return "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
 
 
 def recurrent_weights(layer: Any) -> list[Tensor]:
     """Those that an `nn.RNNBase` would run on now, layer by layer and direction by direction."""
-    weights, parameters = layer._flat_weights, layer._parameters.values()
-    # PyTorch's own check looks each one up by name, which takes as long as a short sentence.
-    if is_compiling() or len(weights) != len(parameters) or not all(map(is_, weights, parameters)):
-        layer._update_flat_weights()
-    return layer._flat_weights
+    try:
+        weights, own = layer._flat_weights, layer._parameters.values()
+        # PyTorch's own check looks each one up by name, which takes as long as a short sentence.
+        if is_compiling() or len(weights) != len(own) or not all(map(is_, weights, own)):
+            layer._update_flat_weights()
+        return layer._flat_weights
+    except AttributeError:
+        return [weight for weights in layer.all_weights for weight in weights]
 
 
 def whole_or_eager(function: Callable[P, R]) -> Callable[P, R]:
     """`torch.compile` may trace it into a caller's graph, but makes no graphs inside it.
 
-    This runs at import, where a renamed name must not stop those who never compile. Those who do
-    would still get the right results, from PyTorch's recurrence.
+    Without these names, those who compile still get the right results, from PyTorch's recurrence.
     """
     with suppress(AttributeError, TypeError):
         frames = torch._C._dynamo.eval_frame
@@ -144,10 +197,16 @@ def whole_or_eager(function: Callable[P, R]) -> Callable[P, R]:
 
 def subtract_each(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> None:
     """In place, and on a GPU in one launch."""
-    torch._foreach_sub_(tuple(tensors), tuple(others))
+    _subtract_each(tuple(tensors), tuple(others))
 
 
 def scan(*arguments: Any, **options: Any) -> Any:
-    from torch._higher_order_ops.scan import scan
-
+    """Slow to import. It has no substitute, as a loop would freeze the example's length."""
+    try:
+        from torch._higher_order_ops.scan import scan
+    except ImportError as error:
+        raise RuntimeError(
+            f"PyTorch {torch.__version__} lacks the `scan` that exports a CRF to ONNX. Upgrade "
+            "seqlabel_fast, or export with an older PyTorch."
+        ) from error
     return scan(*arguments, **options)
