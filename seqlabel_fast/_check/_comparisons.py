@@ -142,14 +142,15 @@ def _cross_entropy(name: str, shapes: Sequence[tuple[int, ...]], call: Call) -> 
 
 
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-# The kernels change their layout above 16, 32, 64 and 128 tags.
-_WIDTHS = [Case(shape) for shape in ((5, 40, 9), (5, 19, 17), (3, 11, 37), (3, 9, 73), (5, 4, 150))]
+# The kernels change their layout above 16, 32, 64, 128, 160 and 256 tags.
+_SHAPES = [(5, 40, 9), (5, 19, 17), (3, 11, 37), (3, 9, 73), (5, 4, 150), (2, 3, 170), (3, 3, 260)]
+_WIDTHS = [Case(shape) for shape in _SHAPES]
 _OTHER_DTYPES = [Case((3, 7, 9), dtype) for dtype in _DTYPES[1:]]
 _CONSTRAINED = Case((3, 9, 9), is_constrained=True)
 _CHAINS = [*_WIDTHS, *_OTHER_DTYPES, _CONSTRAINED]
 # Scores so far apart, against the constraints, that the guard rejects the scaled recursion.
-_EXTREME = [Case((3, 6, num_tags), scale=60, is_constrained=True) for num_tags in (9, 150)]
-_ROWS = [(600, 9), (20, 131), (4, 2051)]  # a few lanes a row, a warp, and a block
+_EXTREME = [Case((3, 6, num_tags), scale=60, is_constrained=True) for num_tags in (9, 150, 260)]
+_ROWS = [(600, 9), (20, 131), (4, 2051), (3, 8195)]  # lanes, a warp, a block, and an early gradient
 
 _ON_EVERY_DEVICE = [
     _crf("CRF loss", _CHAINS, lambda api, p: api.crf_loss(tags=p.tags, reduction="sum", **p.chain)),

@@ -49,7 +49,7 @@ def test_cross_entropy(num_tags):
     assert_ends_agree(sf.masked_cross_entropy, *random_scores([num_tags], bytes_an_entry=8))
 
 
-@pytest.mark.parametrize("num_tags", [128, 160])
+@pytest.mark.parametrize("num_tags", [128, 288])
 def test_crf_loss_and_viterbi(num_tags):
     # The emissions, the backward pass's five floats an entry, and a little for each position.
     emissions, tags = random_scores([64, num_tags], bytes_an_entry=2 + 5 * 4 + 1)

@@ -70,7 +70,7 @@ SEQLABEL_DEVICE double read_gold_path(const Scaled& scaled, const Reading& readi
 #pragma unroll 1
   for (int n = team.rank(); n < staged.sequences[b].count; n += team.size) {
     const auto [t, tag] = staged.list_of(b)[n];
-    const int row = staged.gold_row(b, n);
+    const int row = n == 0 ? 0 : staged.gold_row(b, n);  // the first sums are all alike
     const int64_t here = staged.emissions_of(b) + staged.cell(t, 0);
     double conditional =
         exponent(t, row, tag) + log(double{scaled.after()[here + tag]} / scaled.before[here + row]);
