@@ -123,23 +123,16 @@ def detect_scheme(labels: Iterable[str], scheme: str | None = None) -> str | Non
 def allowed_moves(labels: Sequence[str], scheme: str | None = None) -> Moves:
     """The legal starts (K), steps (K, K) and ends (K) among K labels, given in order of their ids.
 
-    Warns of labels that no legal sequence can hold, such as BIO's ``I-X`` without a ``B-X``.
+    Raises `LabelError` for a label that no legal sequence can hold, such as BIO's ``I-X`` without
+    a ``B-X``: a constrained model could never predict it.
 
     >>> allowed_moves(["O", "B-X", "I-X"]).start
     [True, True, False]
     """
-    check_label_list(labels)
-    _check_distinct(labels)
-    scheme = detect_scheme(labels, scheme)
-    if scheme is None:
-        scheme = "IO"  # which forbids nothing
-    else:
+    moves = moves_among(labels, scheme)
+    if (scheme := detect_scheme(labels, scheme)) is not None:
         _check_usable(with_prefixes(labels, scheme), scheme)
-    return Moves(
-        [[_may_follow(previous, label, scheme) for label in labels] for previous in labels],
-        [_may_follow("O", label, scheme) for label in labels],
-        [_may_follow(label, "O", scheme) for label in labels],
-    )
+    return moves
 
 
 def spans(tags: Sequence[str], *, strict: str | None = None) -> list[Span]:
@@ -194,6 +187,18 @@ def convert(tags: Sequence[str], scheme: str) -> list[str]:
 
 
 # The rest is not public. Names without an underscore serve scoring and the corpus readers.
+
+
+def moves_among(labels: Sequence[str], scheme: str | None = None) -> Moves:
+    """`allowed_moves` for a stored model, which must open even with a label that it never gives."""
+    check_label_list(labels)
+    _check_distinct(labels)
+    scheme = detect_scheme(labels, scheme) or "IO"  # which forbids nothing
+    return Moves(
+        [[_may_follow(previous, label, scheme) for label in labels] for previous in labels],
+        [_may_follow("O", label, scheme) for label in labels],
+        [_may_follow(label, "O", scheme) for label in labels],
+    )
 
 
 def scheme_name(scheme: str) -> str:
@@ -313,26 +318,31 @@ def _check_distinct(labels: Sequence[str]) -> None:
 
 
 def _check_usable(labels: Sequence[str], scheme: str) -> None:
-    """Report labels of a type whose spans cannot begin or cannot end: they are never decoded."""
+    """Refuse labels of a type whose spans cannot begin or cannot end: they are never decoded."""
     first, _, last, alone = _PREFIXES[scheme]
     needed = {first} if first == alone else {first, last}
     present = {_split(label) for label in labels}
-    prefixed = [label for label in labels if has_prefix(label)]
     unusable = [
         label
-        for label in prefixed
-        if _split(label)[0] != alone
+        for label in labels
+        if _split(label)[0] not in ("", alone)
         and any((prefix, type_of(label)) not in present for prefix in needed)
     ]
     if not unusable:
         return
-    message = (
-        f"no legal {scheme} sequence can hold {listed(unusable)}: a type needs a label with "
-        f"{' and one with '.join(sorted(needed))}. Add those labels, or name another scheme"
+    endings = {type_of(label): label[1:] for label in unusable}
+    lacking = [
+        prefix + ending
+        for type_, ending in endings.items()
+        for prefix in sorted(needed)
+        if (prefix, type_) not in present
+    ]
+    other = "IOB1, if a span may open with I" if scheme == "BIO" else "another scheme"
+    raise LabelError(
+        f"no legal {scheme} sequence can hold {listed(unusable)}, so a constrained model would "
+        f"never predict them. Add {listed(lacking)} to the labels, or name {other}",
+        unusable,
     )
-    if unusable == prefixed:
-        raise LabelError(message, unusable)
-    warnings.warn(message, stacklevel=3)
 
 
 def _is_open(label: str) -> bool:

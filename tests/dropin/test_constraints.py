@@ -251,3 +251,28 @@ def test_violations_refuse_bad_tags_and_shapes():
         sf.CRF(3, constraints=ONLY_UPWARD).violations(torch.tensor([0, 1]))
     with pytest.raises((TypeError, ValueError), match="tags"):
         ONLY_UPWARD.violations(torch.tensor([[0.5, 1.5]]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "scheme", "unusable", "lacking"),
+    [
+        ("O B-LOC I-LOC I-PER", None, "I-PER", "B-PER"),
+        ("O I-LOC B_PER", "IOB1", "B_PER", "I_PER"),
+        ("O S-LOC B-PER I-PER S-PER", "BIOES", "B-PER I-PER", "E-PER"),
+        ("O U-LOC L-PER", None, "L-PER", "B-PER"),
+        ("O S-LOC I-LOC", None, "I-LOC", "B-LOC"),
+    ],
+)
+def test_a_label_that_no_legal_path_can_hold_is_refused_with_its_cure(
+    labels, scheme, unusable, lacking
+):
+    with pytest.raises(sf.schemes.LabelError, match=f"Add '{lacking}' to the labels") as caught:
+        sf.CRF.from_labels(labels.split(), batch_first=True, scheme=scheme)
+    assert caught.value.labels == tuple(unusable.split())
+    labels = [*labels.split(), lacking]
+    crf = sf.CRF.from_labels(labels, batch_first=True, scheme=scheme)
+    assert (crf.marginals(torch.zeros(1, 3, len(labels))).amax(1) > 1e-3).all()
+
+
+def test_a_stored_model_keeps_the_moves_of_such_labels():
+    assert sf.schemes.moves_among(["O", "B-X", "I-X", "I-Y"]).start == [True, True, False, False]
