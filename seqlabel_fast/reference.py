@@ -8,7 +8,6 @@ Example:
     tensor([8.])
 """
 
-import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -43,6 +42,3 @@ crf_topk = _define(fused.crf_topk, "The k paths of highest score.")
 crf_sample = _define(fused.crf_sample, "n paths, each drawn with probability exp(score) / Z.")
 cross_entropy = _define(fused.cross_entropy, "-log softmax(input)[target], as in PyTorch.")
 masked_cross_entropy = _define(fused.masked_cross_entropy, "-log softmax(logits)[tags], masked.")
-
-# Pickles of release 0.1.0 look for the two cross-entropies there.
-sys.modules[f"{__name__}._losses"] = sys.modules[__name__]
