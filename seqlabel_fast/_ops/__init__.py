@@ -2,7 +2,7 @@
 
 from .backends import REFERENCE, Kernels, available_backends, backend, kernels_for, use_backend
 from .backward import Backward, fill_by_reference
-from .dispatch import register, run
+from .dispatch import is_exporting_to_onnx, register, run
 from .nodes import are_plain, without_kernels
 from .operation import REGISTERED, Gradients, Operation, Outputs
 from .routing import by_reference, route
@@ -20,6 +20,7 @@ __all__ = [
     "backend",
     "by_reference",
     "fill_by_reference",
+    "is_exporting_to_onnx",
     "kernels_for",
     "register",
     "route",

@@ -8,7 +8,7 @@ import torch
 
 from .._inputs import check_dense
 from .._torch import any_requires_grad, is_exporting, is_transformed
-from .backends import REFERENCE, Kernels, kernels_for
+from .backends import REFERENCE, Kernels, available_backends, kernels_for
 from .backward import Backward
 from .nodes import defer_gradients, precompute_gradients
 from .operation import REGISTERED, Operation, Outputs, as_tuple
@@ -26,7 +26,7 @@ def run(operation: Operation) -> Outputs:
     if way is REFERENCE:
         return operation.reference()
     if way is REGISTERED:
-        return operation.for_onnx() if _is_exporting_to_onnx() else operation.operator(*arguments)
+        return operation.for_onnx() if is_exporting_to_onnx() else operation.operator(*arguments)
     kernels = operation.choose_kernels(way)
     return operation.fallback() if kernels is None else _tracked(operation, kernels, arguments)
 
@@ -46,7 +46,7 @@ def _tracked(operation: Operation, kernels: Kernels, arguments: Arguments) -> Ou
     return node((operation, kernels, arguments), *arguments[:count])
 
 
-def _is_exporting_to_onnx() -> bool:
+def is_exporting_to_onnx() -> bool:
     """The cheap questions come first, since `torch.onnx` is slow to import."""
     capturing = is_exporting() or torch.jit.is_tracing()
     return capturing and torch.onnx.is_in_onnx_export()
@@ -69,6 +69,15 @@ def register(name: str) -> Callable[[Kind], Kind]:
     return decorate
 
 
+def _keep_for_kernels(operation: Operation, outputs: Outputs, device: torch.device) -> None:
+    """The fallback fills no workspace. If it is only forced, a kernel may yet run the backward."""
+    if available_backends(device) != [REFERENCE]:
+        each = zip(operation.outputs, outputs, operation.reference(), strict=True)
+        for name, output, value in each:
+            if name in operation.kept_outputs:
+                output.copy_(value)
+
+
 def _define(
     name: str, declarations: list[str], output_count: int, rebuild: Callable[[Arguments], Operation]
 ) -> Callable[..., Outputs]:
@@ -85,13 +94,17 @@ def _define(
             if isinstance(argument, torch.Tensor):
                 check_dense(argument_name, argument)
         operation = rebuild(arguments)
-        way = kernels_for(next(x for x in arguments if isinstance(x, torch.Tensor)))
+        first = next(x for x in arguments if isinstance(x, torch.Tensor))
+        way = kernels_for(first)
         if way is not REFERENCE and (kernels := operation.choose_kernels(way)) is not None:
-            return operation.compute(kernels)
-        values = operation.reference() if way is REFERENCE else operation.fallback()
-        outputs = operation.allocate()  # with the strides that the fake kernel promised
-        for output, value in zip(as_tuple(outputs), as_tuple(values), strict=True):
-            output.copy_(value)
+            outputs = operation.compute(kernels)
+        else:
+            values = operation.reference() if way is REFERENCE else operation.fallback()
+            outputs = operation.allocate()  # with the strides that the fake kernel promised
+            for output, value in zip(as_tuple(outputs), as_tuple(values), strict=True):
+                output.copy_(value)
+        if way is None and operation.keeps_workspace():
+            _keep_for_kernels(operation, outputs, first.device)
         return outputs
 
     def without_values(*arguments: object) -> Outputs:

@@ -91,6 +91,12 @@ class Operation:
         """What the registered backward gives there. None leaves it to the reference."""
         return None
 
+    @classmethod
+    def keeps_workspace(cls) -> bool:
+        """Whether the kept outputs are no results, and serve only the backward kernel."""
+        are_results = set(cls.kept_outputs) & set(cls.differentiable_outputs)
+        return bool(cls.kept_outputs) and cls.has_backward_kernel and not are_results
+
     def for_onnx(self) -> Outputs:
         """The outputs in operators that ONNX has, where they can be had for any length."""
         return self.operator(*self.arguments())

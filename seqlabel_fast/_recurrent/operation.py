@@ -104,13 +104,15 @@ class Recurrence(Operation):
         saved: Tensor,
     ) -> None:
         layer = self.layer
+        if self.needed is None and saved.shape == layer.saved_shape and saved[:1, :1].isnan().any():
+            saved = self.compute(kernels)[-1]  # a graph's forward may have run on another backend
         each = zip(layer, gradients, strict=False)
         wanted = tuple([None if x is None else gradient for x, gradient in each])
         cell = cell if layer.mode == "LSTM" else None
         kernels.recurrence_backward(layer, saved, output, hidden, cell, wanted)
 
     def reference(self) -> Results:
-        """By PyTorch's recurrence. It has nothing to save, so a backward kernel would give NaN."""
+        """By PyTorch's recurrence. It has nothing to save, and says so by NaN."""
         layer = self.layer
         directions, units = layer.directions, layer.weight_hh.shape[1]
         weights = [x for x in tuple(layer)[_WEIGHTS] if isinstance(x, Tensor)]

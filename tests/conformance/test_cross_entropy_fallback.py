@@ -6,6 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import seqlabel_fast as sf
 from seqlabel_fast._cross_entropy import fallback, long_rows, reference
+from seqlabel_fast._ops import dispatch
 
 from ..conftest import Backend
 from .rows import assert_rows_conform, class_weights, loss_and_gradient, seeded_rows
@@ -18,6 +19,7 @@ def _as_on_a_gpu(monkeypatch):
     for module in (fallback, long_rows):
         monkeypatch.setattr(module, "is_on_host", lambda _: False)
         monkeypatch.setattr(module, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
+    monkeypatch.setattr(dispatch, "available_backends", lambda _: ["reference"])
     with sf.use_backend("fallback"):
         yield
 

@@ -128,3 +128,24 @@ def test_a_transform_inside_a_compiled_function_is_not_zero(transform):
     actual = torch.compile(slope, backend="aot_eager", fullgraph=True)(emissions)
     [gradient] = torch.autograd.grad(loss(emissions.requires_grad_()), emissions)
     torch.testing.assert_close(actual, (gradient * emissions.cos()).sum())
+
+
+@pytest.mark.parametrize("name", ["fallback", "reference"])
+@pytest.mark.parametrize("num_tags", [5, 200])
+@pytest.mark.parametrize("forced_pass", ["forward", "backward"])
+def test_the_two_passes_of_a_compiled_call_may_have_different_backends(name, num_tags, forced_pass):
+    logits, tags = torch.randn(2, 3, num_tags, requires_grad=True), torch.randint(5, (2, 3))
+    crf, layer = sf.CRF(num_tags, batch_first=True), sf.GRU(num_tags, num_tags)
+
+    def loss(logits):
+        scores = layer(logits)[0] + logits
+        return sf.masked_cross_entropy(scores, tags) + crf.loss(scores, tags)
+
+    def backend_of(this_pass):
+        return sf.use_backend(name if this_pass == forced_pass else sf.available_backends()[0])
+
+    with torch._dynamo.config.patch(allow_rnn=True), backend_of("forward"):
+        value = torch.compile(loss, fullgraph=True, backend="aot_eager")(logits)
+    with backend_of("backward"):
+        actual = torch.autograd.grad(value, logits)
+    torch.testing.assert_close(actual, torch.autograd.grad(loss(logits), logits))
