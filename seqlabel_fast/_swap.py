@@ -51,6 +51,7 @@ def _add_crf_settings(crf: nn.Module) -> None:
         defaults = vars(CRF(1))
     for name, value in defaults.items():
         vars(crf).setdefault(name, value)
+    vars(crf)["_is_layout_stated"] = bool(crf.batch_first)  # a False may be only its default
 
 
 def _change_class(module: nn.Module, kind: type[nn.Module]) -> None:

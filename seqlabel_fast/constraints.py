@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import schemes
-from ._inputs import counted_positions, find_bad_tags, previous_tags
+from ._inputs import as_flags, counted_positions, find_bad_tags, previous_tags
 
 __all__ = ["Constraints", "Violation"]
 
@@ -60,6 +60,8 @@ class Constraints:
     def from_labels(cls, labels: Sequence[str], scheme: str | None = None) -> "Constraints":
         """The legal moves of a tag scheme, which by default is told from the labels.
 
+        A label that no legal path can hold, such as `I-X` with no `B-X`, raises `LabelError`.
+
         Example:
             >>> Constraints.from_labels(["O", "B-X", "I-X"]).start
             tensor([ True,  True, False])
@@ -94,7 +96,7 @@ class Constraints:
         if tags.is_floating_point():
             raise TypeError(f"tags must be integers, got {tags.dtype}")
         tags, edge = tags.cpu().long(), self.num_tags
-        counted = counted_positions(tags, None if mask is None else mask.cpu())
+        counted = counted_positions(tags, None if mask is None else as_flags("mask", mask.cpu()))
         find_bad_tags(tags, counted, self.num_tags)
         previous = previous_tags(tags, counted, edge)
         following = torch.nn.functional.pad(tags * counted, (0, 1), value=edge)

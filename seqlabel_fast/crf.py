@@ -5,15 +5,31 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 from torch.jit import is_scripting
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
-from ._chain import Queries, Spans, check_constraints, read_allennlp, read_flair, warn_if_transposed
+from ._chain import Queries, Spans, check_constraints, read_allennlp, read_flair
 from ._export import torchscript
-from ._inputs import Paths
+from ._inputs import Paths, fill_if_missing
 from .constraints import Constraints, Violation
 
 __all__ = ["CRF"]
+
+_INITIAL_BOUND = 0.1
+# The hooks that compute a parameter afresh, which PyTorch runs only before `forward`.
+_PARAMETER_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
+
+
+class _Unstated(int):
+    """pytorch-crf's default of False, told apart from a False that the caller has passed."""
+
+    def __repr__(self) -> str:
+        return "False"
+
+
+_UNSTATED: Any = _Unstated()
 
 
 class CRF(nn.Module):
@@ -25,7 +41,8 @@ class CRF(nn.Module):
 
     Args:
         num_tags: K.
-        batch_first: Whether the batch axis comes first.
+        batch_first: Whether the batch axis comes first. Left out, it is false, and input that may
+            be batch-first raises: any that drops a first position or is padded along the batch.
         constraints: The allowed starts, steps and ends. They are no part of the `state_dict`.
         decode_only: Constrain only the calls that return tags, as AllenNLP does.
 
@@ -40,7 +57,7 @@ class CRF(nn.Module):
     def __init__(
         self,
         num_tags: int,
-        batch_first: bool = False,
+        batch_first: bool = _UNSTATED,
         *,
         constraints: Constraints | None = None,
         decode_only: bool = False,
@@ -57,10 +74,10 @@ class CRF(nn.Module):
         self.batch_first = batch_first
         self.constraints = constraints
         self.decode_only = decode_only
-        self.start_transitions = nn.Parameter(torch.empty(num_tags))
-        self.end_transitions = nn.Parameter(torch.empty(num_tags))
-        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
-        self._layout_seen = [False]  # in a list, so that DataParallel's replicas share it
+        # Zeros, since transformers may turn `nn.init` off while it builds a model.
+        self.start_transitions = nn.Parameter(torch.zeros(num_tags))
+        self.end_transitions = nn.Parameter(torch.zeros(num_tags))
+        self.transitions = nn.Parameter(torch.zeros(num_tags, num_tags))
         self.reset_parameters()
 
     @classmethod
@@ -125,7 +142,7 @@ class CRF(nn.Module):
             >>> CRF(2).reset_parameters()
         """
         for parameter in (self.start_transitions, self.end_transitions, self.transitions):
-            nn.init.uniform_(parameter, -0.1, 0.1)
+            nn.init.uniform_(parameter, -_INITIAL_BOUND, _INITIAL_BOUND)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_tags={self.num_tags})"
@@ -186,6 +203,8 @@ class CRF(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """The best path of each of the B sequences as a list, counted positions only.
 
+        Raises `ValueError` if one has none: its scores hold NaN or +inf, or no path is legal.
+
         Example:
             >>> CRF(3).decode(torch.eye(3)[:, None], torch.tensor([[1], [0], [1]]))
             [[0, 2]]
@@ -224,7 +243,7 @@ class CRF(nn.Module):
         *,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """n exact draws of each sequence's path: (n, T, B), -100 if no path is legal.
+        """n exact draws of each sequence's path: (n, T, B), -100 where none can be drawn.
 
         Example:
             >>> CRF(2).sample(torch.randn(3, 4, 2), 5).shape
@@ -322,12 +341,15 @@ class CRF(nn.Module):
         if "transitions" in own and "start_transitions" in own and "end_transitions" in own:
             scores = own["transitions"], own["start_transitions"], own["end_transitions"]
         else:  # parametrised, pruned or replicated
+            if tags is None:  # only `forward` passes them, and it comes after its hooks
+                for hook in self._forward_pre_hooks.values():
+                    if isinstance(hook, _PARAMETER_HOOKS):
+                        hook(self, ())
             scores = self.transitions, self.start_transitions, self.end_transitions
         constraints = self.constraints if decoding or not self.decode_only else None
-        queries = Queries(emissions, *scores, mask, constraints, self.batch_first, tags)
-        if not (self.batch_first or mask is None or is_compiling() or self._layout_seen[0]):
-            self._layout_seen[0] = warn_if_transposed(mask)
-        return queries
+        return Queries(
+            emissions, *scores, mask, constraints, self.batch_first, tags, self._is_layout_stated
+        )
 
     def _for_script(self, decoding: bool) -> torchscript.Settings:
         allowed: Tensor | None = self._allowed
@@ -339,6 +361,7 @@ class CRF(nn.Module):
             self.end_transitions,
             allowed,
             self.batch_first,
+            self._is_layout_stated,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -346,12 +369,17 @@ class CRF(nn.Module):
             if value is not None:
                 check_constraints(value, self.num_tags)
             self._allowed = None if value is None else value._table  # which TorchScript can hold
+        elif name == "batch_first":
+            self._is_layout_stated = value is not _UNSTATED and value is not None
+            value = bool(value)
+        fill_if_missing(self, name, value, _INITIAL_BOUND)
         super().__setattr__(name, value)
         if name in ("constraints", "transitions"):
             self._place_constraints()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        # A pickle that lacks it cannot tell a False that was passed from the default.
+        super().__setstate__({"_is_layout_stated": bool(state["batch_first"]), **state})
         self._place_constraints()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "CRF":

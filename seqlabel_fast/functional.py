@@ -249,6 +249,8 @@ def crf_decode(
 ) -> list[list[int]]:
     """The best path of each of the B sequences as a list, counted positions only.
 
+    Raises `ValueError` if one has none: its scores hold NaN or +inf, or no path is legal.
+
     Example:
         >>> crf_decode(torch.eye(2)[None], torch.zeros(2, 2))
         [[0, 1]]
@@ -288,7 +290,7 @@ def crf_sample(
     constraints: Constraints | None = None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """n exact draws of each sequence's path: (n, B, T), -100 where masked.
+    """n exact draws of each sequence's path: (n, B, T), -100 where masked or none can be drawn.
 
     Example:
         >>> crf_sample(torch.zeros(1, 3, 2), 5, torch.zeros(2, 2)).shape

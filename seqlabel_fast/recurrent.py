@@ -1,27 +1,26 @@
 """Recurrent layers that replace PyTorch's by a change of import, and also take a mask."""
 
-from copy import copy
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ._recurrent import run
+from ._inputs import fill_if_missing
+from ._recurrent import _WithOneState, _WithTwoStates, run
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
 
-class _Scriptable:
-    def __prepare_scriptable__(self) -> object:
-        """TorchScript cannot compile `forward`, and gets PyTorch's layer on the same parameters."""
-        if type(self) not in (LSTM, GRU, RNN):
-            return self
-        layer = copy(self)
-        layer.__class__ = type(self).__bases__[-1]
-        return layer
+class _Initialised(nn.RNNBase):
+    """transformers initialises an LSTM that a checkpoint lacks, but not the other two."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, nn.Parameter):
+            fill_if_missing(self, name, value, self.hidden_size**-0.5)
+        super().__setattr__(name, value)
 
 
-class LSTM(_Scriptable, nn.LSTM):
+class LSTM(_WithTwoStates, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results, and a mask.
 
     Example:
@@ -54,7 +53,7 @@ class LSTM(_Scriptable, nn.LSTM):
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class GRU(_Scriptable, nn.GRU):
+class GRU(_WithOneState, _Initialised, nn.GRU):
     """`torch.nn.GRU`, with the same arguments, parameters and results, and a mask.
 
     Example:
@@ -79,7 +78,7 @@ class GRU(_Scriptable, nn.GRU):
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class RNN(_Scriptable, nn.RNN):
+class RNN(_WithOneState, _Initialised, nn.RNN):
     """`torch.nn.RNN`, with the same arguments, parameters and results, and a mask.
 
     Example:

@@ -2,6 +2,7 @@
 // ../operations.h promises a kernel is checked here, whoever the caller is.
 #pragma once
 
+#include <cmath>
 #include <limits>
 #include <string_view>
 
@@ -181,6 +182,28 @@ inline void check_chain(const Kernels& kernels, const py::tuple& items) {
   ChainCall(kernels, items, &varying);
 }
 
+// Whether each column of a (T, B) mask, or of tags, counts its first position and has no hole. In
+// Python this look would take half as long as a short decode. It reads the host's memory alone.
+inline bool is_right_padded(const Kernels& kernels, handle object) {
+  if (kernels.device_type != kDLCPU) throw py::value_error("only the CPU's kernels can look");
+  const Kind kind{kFlag.dtypes | kIndex.dtypes, "bool, uint8 or int64"};
+  const View<2> values = Call(kernels).input<2>(object, "mask", kind, {kAnySize, kAnySize});
+  const int64_t T = values.shape[0], B = values.shape[1];
+  for (int64_t b = 0; b < B; ++b) {
+    const auto counts = [&](int64_t t) {
+      return values.dtype == Dtype::int64 ? values.at<int64_t>(t, b) != kIgnoredTag
+                                          : values.at<uint8_t>(t, b) != 0;
+    };
+    int64_t t = 0;
+    while (t < T && counts(t)) ++t;
+    if (t == 0) return false;
+    for (; t < T; ++t) {
+      if (counts(t)) return false;
+    }
+  }
+  return true;
+}
+
 inline void crf_conditionals(const Kernels& kernels, const py::tuple& items, handle tags,
                              handle upstream, handle result, handle gradients) {
   auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
@@ -221,17 +244,32 @@ inline void crf_viterbi(const Kernels& kernels, const py::tuple& items, handle t
               varying);
 }
 
-// Viterbi straight to lists.
-inline py::list crf_decode(const Kernels& kernels, const py::tuple& items) {
+// Viterbi straight to lists, or None if a sequence has no best path. A device shows that in its
+// scores, which lie behind the tags and so share their one download. On the CPU scores would cost
+// time, and its kernels write -1 for tags instead.
+inline py::object crf_decode(const Kernels& kernels, const py::tuple& items) {
   View<4> varying;
   auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
-  int64_t* tags = call.allocate<int64_t>(B, T);
-  run_viterbi(call, {chain, {tags, Dtype::int64, {B, T}, {T, 1}}, {}}, varying);
-  std::unique_ptr<int64_t[]> on_host;
-  if (kernels.backend->download && B * T > 0) {
-    on_host.reset(new int64_t[B * T]);
-    call.run(&Backend::download, {on_host.get(), tags, B * T * int64_t{sizeof(int64_t)}});
-    tags = on_host.get();
+  int64_t* tags = call.allocate<int64_t>(B, T + 1);
+  const bool is_on_device = kernels.backend->download && B * T > 0;
+  View<1> scores;
+  if (is_on_device) {
+    scores = {tags + B * T, chain.is_float64() ? Dtype::float64 : Dtype::float32, {B}, {1}};
+  }
+  run_viterbi(call, {chain, {tags, Dtype::int64, {B, T}, {T, 1}}, scores}, varying);
+  std::unique_ptr<char[]> on_host;
+  if (is_on_device) {
+    const int64_t tag_bytes = B * T * sizeof(int64_t),
+                  bytes = tag_bytes + B * size_of(scores.dtype);
+    on_host.reset(new char[bytes]);
+    call.run(&Backend::download, {on_host.get(), tags, bytes});
+    tags = reinterpret_cast<int64_t*>(on_host.get());
+    scores.data = on_host.get() + tag_bytes;
+    for (int64_t b = 0; b < B; ++b) {
+      if (!std::isfinite(chain.is_float64() ? scores.at<double>(b) : scores.at<float>(b))) {
+        return py::none();
+      }
+    }
   }
   py::list paths(B);
   for (int64_t b = 0; b < B; ++b, tags += T) {
@@ -240,6 +278,7 @@ inline py::list crf_decode(const Kernels& kernels, const py::tuple& items) {
       tags[length] = tags[t];
       length += tags[t] != kIgnoredTag;
     }
+    if (length > 0 && tags[0] < 0) return py::none();
     py::list path(length);
     for (int64_t t = 0; t < length; ++t) {
       PyList_SET_ITEM(path.ptr(), t, py::int_(tags[t]).release().ptr());

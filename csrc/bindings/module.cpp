@@ -87,6 +87,7 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
       .def("crf_loss", bindings::crf_loss)
       .def("crf_partial_loss", bindings::crf_partial_loss)
       .def("check_chain", bindings::check_chain)
+      .def("is_right_padded", bindings::is_right_padded)
       .def("crf_conditionals", bindings::crf_conditionals)
       .def("crf_marginals_backward", bindings::crf_marginals_backward)
       .def("crf_entropy", bindings::crf_entropy)

@@ -6,7 +6,7 @@ import torch
 from torch import SymInt, Tensor
 
 from .. import _export
-from .._inputs import Chain
+from .._inputs import Chain, widest_dtype
 from .._ops import (
     REFERENCE,
     REGISTERED,
@@ -106,6 +106,7 @@ class Sample(Operation):
 
 
 def decode(chain: Chain) -> list[list[int]]:
+    """A backend's `crf_decode` gives None if a path may be missing. The scores then say why."""
     way = route(chain)
     if way is REGISTERED:
         if is_exporting() or torch.jit.is_tracing():
@@ -113,11 +114,13 @@ def decode(chain: Chain) -> list[list[int]]:
                 "decode returns Python lists, which a trace would freeze to the example's tags. "
                 "Call viterbi instead: it returns tensors."
             )
-    elif way is None:
-        if kernels := Viterbi(chain).choose_kernels(None):
-            return kernels.crf_decode(chain)
     elif way is not REFERENCE:
-        return way.crf_decode(chain)
+        kernels = Viterbi(chain).choose_kernels(None) if way is None else way
+        if kernels is not None and (paths := kernels.crf_decode(chain)) is not None:
+            return paths
     with torch.no_grad():
-        tags, _ = run(Viterbi(chain))
+        tags, scores = run(Viterbi(chain))
+        if not scores.isfinite().all():  # which may be only a sum too large for float32
+            tags, scores = run(Viterbi(chain.to(widest_dtype(scores))))
+            _export.require_paths(scores)
     return best.as_lists(tags)

@@ -15,12 +15,13 @@ from .._inputs import (
     check_floats,
     check_per_tag,
     counted_positions,
-    warn_if_soft,
+    holds_scores,
     widest_dtype,
 )
 from .._ops import run
 from ..constraints import Constraints
 from .compiled import run_loss
+from .layout import checked_layout, downloads
 from .paths import Sample, Topk, Viterbi, decode
 from .spans import Spans, span_probability
 from .sums import Conditionals, Entropy, LogPartition, Loss, Marginals, PairMarginals, PartialLoss
@@ -41,6 +42,7 @@ class Queries:
         constraints: Constraints | None,
         batch_first: bool = True,
         tags: Tensor | None = None,
+        is_layout_stated: bool = True,
     ) -> None:
         check_floats("emissions", emissions)
         check_floats("transitions", transitions)
@@ -56,7 +58,8 @@ class Queries:
         if constraints is not None:
             check_constraints(constraints, num_tags)
             allowed = constraints._table_on(emissions.device)
-        self.shape, self.batch_first = shape, batch_first
+        self.shape, self.batch_first, self.is_layout_stated = shape, batch_first, is_layout_stated
+        given = mask
         if mask is not None:
             mask = as_flags("mask", mask)
             if tags is not None and mask.shape != (shape[0], shape[1]):
@@ -65,6 +68,8 @@ class Queries:
         if not batch_first:
             emissions = emissions.transpose(0, 1)
         self.chain = Chain(emissions, transitions, start, end, allowed, mask)
+        if given is not None and given.dtype is not torch.bool:
+            self._spoil(holds_scores("mask", given))
 
     def log_likelihood(self, tags: Tensor, reduction: str) -> Tensor:
         return run_loss(Loss(self.chain, self._tags(tags), None, _checked(reduction), -1.0))
@@ -80,7 +85,7 @@ class Queries:
                 f"candidates must have the shape of emissions, {tuple(self.shape)}, "
                 f"got {tuple(candidates.shape)}"
             )
-        warn_if_soft(candidates)
+        self._spoil(holds_scores("candidates", candidates))
         return run_loss(PartialLoss(self.chain, self._swapped(flags), _checked(reduction)))
 
     def log_partition(self) -> Tensor:
@@ -107,7 +112,10 @@ class Queries:
         return span_probability(run(Marginals(chain)), conditionals, tags, counted, spans)
 
     def decode(self) -> list[list[int]]:
-        return decode(self.chain)
+        paths = decode(self.chain)
+        if not self.is_layout_stated and self.chain.emissions.is_cuda:
+            downloads.check_arrived()  # the mask came before the paths
+        return paths
 
     def viterbi(self) -> Paths:
         tags, score = run(Viterbi(self.chain))
@@ -138,7 +146,18 @@ class Queries:
                 f"the first two dimensions of emissions and {name} must match, "
                 f"got {tuple(shape[:2])} and {tuple(values.shape)}"
             )
-        return values if self.batch_first else values.t()
+        if self.batch_first:
+            return values
+        return (values if self.is_layout_stated else checked_layout(values)).t()
+
+    def _spoil(self, is_bad: Tensor | None) -> None:
+        """If so, every sequence becomes undefined, even one that the mask would leave empty."""
+        if is_bad is None:
+            return
+        emissions, transitions, start, end, allowed, mask = self.chain
+        start = emissions.new_zeros(self.shape[2]) if start is None else start
+        start, mask = start.masked_fill(is_bad, torch.nan), None if mask is None else mask | is_bad
+        self.chain = Chain(emissions, transitions, start, end, allowed, mask)
 
     def _swapped(self, values: Tensor, first_axis: int = 0) -> Tensor:
         """Between batch-first and the caller's layout, either way."""

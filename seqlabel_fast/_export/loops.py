@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     end: Tensor
     allowed: Tensor | None
     batch_first: bool
+    is_layout_stated: bool
 
 
 def log_likelihood(
@@ -33,7 +34,7 @@ def log_likelihood(
 ) -> Tensor:
     if reduction not in ["none", "sum", "mean", "token_mean"]:
         raise ValueError(f"invalid reduction: {reduction}")
-    _check_shapes(crf, emissions, tags, mask)
+    _check_input(crf, emissions, tags, mask)
     counted = _counted_tags(tags, mask, emissions.size(2))
     tags = tags.long().masked_fill(~counted, 0)
     table = _table_of(crf, emissions, counted)
@@ -52,7 +53,45 @@ def log_likelihood(
 
 def viterbi(crf: Settings, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Tags in the CRF's own layout, and (B,) scores."""
-    _check_shapes(crf, emissions, None, mask)
+    tags, score = _best_paths(crf, emissions, mask)
+    return tags if crf.batch_first else tags.t(), _as_result(score, crf, emissions)
+
+
+def decode(crf: Settings, emissions: Tensor, mask: Tensor | None) -> list[list[int]]:
+    tags, score = _best_paths(crf, emissions.detach(), mask)
+    require_paths(score)
+    paths: list[list[int]] = []
+    for row in tags.cpu().unbind():
+        path: list[int] = row[row != _inputs.IGNORED_TAG].tolist()
+        paths.append(path)
+    return paths
+
+
+def require_paths(scores: Tensor) -> None:
+    """Refuses to decode a batch in which one of the (B,) best scores is not finite."""
+    missing = (~scores.isfinite()).nonzero()
+    if missing.size(0) == 0:
+        return
+    sequence = int(missing[0, 0])
+    if bool(scores[sequence] == -torch.inf):
+        cause = (
+            "every path through it scores -inf. Allow a tag at each position, and check that the "
+            "constraints allow a path of its length"
+        )
+    else:
+        cause = (
+            "its emissions or the CRF's parameters hold NaN or +inf, as after training has "
+            "diverged, or the mask has negative entries"
+        )
+    raise ValueError(
+        f"cannot decode sequence {sequence}: {cause}. To go on without it, call viterbi and keep "
+        "the paths whose score is finite."
+    )
+
+
+def _best_paths(crf: Settings, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """(B, T) tags, and (B,) scores in the widest dtype."""
+    _check_input(crf, emissions, None, mask)
     table = _table_of(crf, emissions, mask)
     best, offset = table.first, torch.zeros_like(table.first[:, 0])
     history: list[Tensor] = []
@@ -64,17 +103,7 @@ def viterbi(crf: Settings, emissions: Tensor, mask: Tensor | None) -> tuple[Tens
     path = [state]
     while len(history) > 0:
         path.append(step_back(path[-1], history.pop()))
-    tags, score = finish_paths(table, torch.stack(path)[:-1].flip(0), score + offset)
-    return tags if crf.batch_first else tags.t(), _as_result(score, crf, emissions)
-
-
-def decode(crf: Settings, emissions: Tensor, mask: Tensor | None) -> list[list[int]]:
-    tags = viterbi(crf, emissions.detach(), mask)[0].cpu()
-    paths: list[list[int]] = []
-    for row in tags.unbind(0 if crf.batch_first else 1):
-        path: list[int] = row[row != _inputs.IGNORED_TAG].tolist()
-        paths.append(path)
-    return paths
+    return finish_paths(table, torch.stack(path)[:-1].flip(0), score + offset)
 
 
 def _log_partition(table: ScoreTable) -> Tensor:
@@ -128,7 +157,7 @@ def _counted_tags(tags: Tensor, mask: Tensor | None, num_tags: int) -> Tensor:
     return counted
 
 
-def _check_shapes(
+def _check_input(
     crf: Settings, emissions: Tensor, tags: Tensor | None, mask: Tensor | None
 ) -> None:
     if emissions.dim() != 3:
@@ -143,3 +172,14 @@ def _check_shapes(
                 f"the first two dimensions of emissions and {name} must match, "
                 f"got {emissions.shape[:2]} and {values.shape}"
             )
+    if mask is not None:
+        if mask.is_signed():
+            _inputs.refuse_additive("mask", mask)
+        _check_layout(crf, mask != 0)
+    if tags is not None:
+        _check_layout(crf, tags.long() != _inputs.IGNORED_TAG)
+
+
+def _check_layout(crf: Settings, counted: Tensor) -> None:
+    if not crf.is_layout_stated and bool(_inputs.may_be_transposed(counted)):
+        raise ValueError(_inputs.layout_message(f"This input of shape {counted.shape}"))

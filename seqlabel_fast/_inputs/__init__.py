@@ -5,9 +5,12 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .chain import Chain
-from .checks import as_flags, as_indices, check_count, check_dense, check_floats, check_per_tag
+from .checks import as_indices, check_count, check_dense, check_floats, check_per_tag
 from .dtypes import FLOATS, result_dtype, widest_dtype
-from .suspicion import has_values, warn, warn_if_soft
+from .flags import as_flags, holds_scores, refuse_additive
+from .layout import layout_message, may_be_transposed
+from .parameters import fill_if_missing
+from .suspicion import has_values, warn
 from .tags import (
     IGNORED_TAG,
     checks_before_launch,
@@ -31,14 +34,18 @@ __all__ = [
     "check_per_tag",
     "checks_before_launch",
     "counted_positions",
+    "fill_if_missing",
     "find_bad_tags",
     "has_values",
+    "holds_scores",
+    "layout_message",
+    "may_be_transposed",
     "pick",
     "previous_tags",
+    "refuse_additive",
     "result_dtype",
     "set_check_tags",
     "warn",
-    "warn_if_soft",
     "widest_dtype",
 ]
 

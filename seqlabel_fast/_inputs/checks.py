@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 
 from .dtypes import FLOATS
-from .suspicion import warn_if_additive
 
 _DENSE = torch.strided
-_FLAGS = (torch.bool, torch.uint8)
 
 
 def check_count(name: str, count: int | torch.SymInt) -> None:
@@ -40,14 +38,6 @@ def check_per_tag(name: str, scores: Tensor | None, num_tags: int) -> None:
         check_floats(name, scores)
         if scores.shape != (num_tags,):
             raise ValueError(f"{name} must have shape ({num_tags},), got {tuple(scores.shape)}")
-
-
-def as_flags(name: str, values: Tensor) -> Tensor:
-    check_dense(name, values)
-    if values.dtype in _FLAGS:
-        return values
-    warn_if_additive(name, values)
-    return values != 0
 
 
 def as_indices(name: str, values: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ _check_everywhere = os.environ.get("SEQLABEL_FAST_CHECK_TAGS", "0") not in ("", 
 def set_check_tags(enabled: bool) -> None:
     """Choose whether a tag out of range raises `IndexError` on a GPU, as it does on the CPU.
 
-    Raising has to wait for the device, so by default such a tag only makes its loss NaN. The
-    variable `SEQLABEL_FAST_CHECK_TAGS=1` turns the check on without a change of code.
+    Raising has to wait for the device, so by default such a tag only makes its loss NaN. The same
+    goes for an additive mask and soft candidates, which then raise `ValueError`. The variable
+    `SEQLABEL_FAST_CHECK_TAGS=1` turns the checks on without a change of code.
 
     Example:
         >>> set_check_tags(False)

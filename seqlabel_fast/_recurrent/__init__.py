@@ -1,5 +1,6 @@
 """What runs behind `LSTM`, `GRU` and `RNN`: the kernels where they can, and else PyTorch's code."""
 
 from .calls import look_up, run
+from .scripts import _WithOneState, _WithTwoStates
 
-__all__ = ["look_up", "run"]
+__all__ = ["_WithOneState", "_WithTwoStates", "look_up", "run"]

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from .. import _ops
-from .._inputs import as_flags, check_dense
+from .._inputs import as_flags, check_dense, holds_scores
 from .._torch import is_exporting, recurrent_weights, whole_or_eager
 from . import pytorch
 from .operation import Layer, Recurrence
@@ -24,7 +24,7 @@ Results = tuple[Any, Any]
 def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> Results | None:
     """None leaves the call to PyTorch's `forward`, which also has the errors for bad input."""
     if mask is not None:
-        mask = _checked_mask(mask, input)
+        input, mask = _with_checked_mask(input, mask)
     if isinstance(input, PackedSequence):
         return _run_packed(module, input, hx)
     if not isinstance(input, Tensor) or input.ndim not in (2, 3):
@@ -92,10 +92,28 @@ def _run_packed(module: nn.RNNBase, input: PackedSequence, hx: Any) -> Results |
     batch_size = batch_sizes.tolist()[0]
     if not _fit(module, states, batch_size):
         return None
-    form = None, batch_sizes, sorted_indices, module.mode, False, batch_size
+    order = sorted_indices
+    if order is not None and order.dtype is torch.int32:
+        order = order.long()
+    form = None, batch_sizes, order, module.mode, False, batch_size
     rows, finals = _run_layers(kernels, module, weights, rows, states, form)
+    # The kernels undo `sorted_indices`, whereas PyTorch applies `unsorted_indices`.
+    if not _are_inverse(order, unsorted_indices):
+        for indices in (order, unsorted_indices):
+            if indices is not None:
+                finals = tuple(state.index_select(1, indices) for state in finals)
     output = PackedSequence._make((rows, batch_sizes, sorted_indices, unsorted_indices))
     return output, _as_hx(finals)
+
+
+def _are_inverse(order: Tensor | None, back: Tensor | None) -> bool:
+    """False too where a graph must serve any indices."""
+    if order is None or back is None:
+        return order is back
+    if is_compiling():
+        return False
+    sequences = order.tolist()
+    return back.tolist() == sorted(range(len(sequences)), key=sequences.__getitem__)
 
 
 def _run_layers(
@@ -205,10 +223,10 @@ def _as_hx(states: States) -> Any:
     return states[0] if len(states) == 1 else states
 
 
-def _checked_mask(mask: Tensor, input: Tensor | PackedSequence) -> Tensor:
+def _with_checked_mask(input: Tensor | PackedSequence, given: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(input, PackedSequence):
         raise ValueError("a PackedSequence has no padding to mask. Pass the padded input instead.")
-    mask = as_flags("mask", mask)
+    mask = as_flags("mask", given)
     if input.ndim not in (2, 3):
         raise ValueError(f"input must have 2 or 3 axes, got shape {tuple(input.shape)}")
     if mask.shape != input.shape[:-1]:
@@ -216,4 +234,8 @@ def _checked_mask(mask: Tensor, input: Tensor | PackedSequence) -> Tensor:
             f"mask must have shape {tuple(input.shape[:-1])}, like the input without its last "
             f"axis, got {tuple(mask.shape)}"
         )
-    return mask if mask.dtype is torch.bool else mask.bool()
+    if given.dtype is torch.bool:
+        return input, mask
+    if (is_bad := holds_scores("mask", given)) is not None:
+        return input.masked_fill(is_bad, torch.nan), mask | is_bad
+    return input, mask.bool()

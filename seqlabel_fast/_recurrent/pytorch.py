@@ -77,7 +77,9 @@ def _unmasked(
 
 def _masked(stack: Stack, input: Tensor, mask: Tensor, states: States) -> tuple[Tensor, States]:
     if input.numel() == 0:
-        return input.new_zeros(*mask.shape, states[0].shape[2] * (1 + stack.bidirectional)), states
+        zero = sum(x[:0].sum() for x in (input, *stack.weights))  # which keeps them in the graph
+        output = input.new_zeros(*mask.shape, states[0].shape[2] * (1 + stack.bidirectional))
+        return output + zero, tuple(state + zero for state in states)
     input = input.where(mask[..., None], 0)
     hides_lengths = is_transformed() or needs_dispatcher((input, mask)) or input.is_meta
     output, finals = (_reordered if hides_lengths else _by_packing)(stack, input, mask, states)

@@ -81,18 +81,17 @@ def test_strided_half_precision_with_many_tags(backend, query, layout, num_tags)
 # The values are ones that a cast to a byte or to an integer would turn into zero.
 NON_ZERO = {
     torch.uint8: 2,
-    torch.int8: -128,
+    torch.int8: 64,
     torch.int32: 256,
     torch.int64: 2**32,
     torch.float16: 0.5,
-    torch.float32: -0.25,
+    torch.float32: 0.25,
     torch.float64: 1e-60,
 }
 
 
 @pytest.mark.parametrize("query", ["partial_loss", "viterbi"])
 @pytest.mark.parametrize("dtype", NON_ZERO, ids=str)
-@pytest.mark.filterwarnings("ignore:mask has negative entries")
 def test_a_mask_of_any_dtype_counts_where_it_is_not_zero(backend, query, dtype):
     problem = seeded(4, 6, SMALL).to(backend.device)
     recoded = problem.but(mask=problem.mask.to(dtype) * NON_ZERO[dtype])

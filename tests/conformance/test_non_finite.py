@@ -5,6 +5,8 @@ from math import inf, nan
 import pytest
 import torch
 
+import seqlabel_fast as sf
+
 from .accuracy import assert_conforms
 from .enumeration import ask_enumeration
 from .marks import on_kernels
@@ -42,14 +44,15 @@ def assert_neighbours_untouched(query, actual, clean):
 
 
 def assert_undefined(query, answer, counted):
-    """Sequence 1 has NaN values, tags of 0, and still nothing where it is masked."""
+    """Sequence 1 has NaN values, tags of 0 or no draws, and still nothing where it is masked."""
     if query == "marginals":
         assert answer.value[1, counted].isnan().all()
         assert not answer.value[1, ~counted].any()
     elif query != "sample":
         assert of_sequences(query, answer.value, 1).isnan().all()
     if answer.tags is not None:
-        assert (of_sequences(query, answer.tags, 1) == torch.where(counted, 0, IGNORED)).all()
+        expected = torch.where(counted & (query != "sample"), 0, IGNORED)
+        assert (of_sequences(query, answer.tags, 1) == expected).all()
     if answer.gradients:
         assert answer.gradients["emissions"][1, counted].isnan().any()
         assert not answer.gradients["emissions"][1, ~counted].any()
@@ -141,6 +144,34 @@ def test_a_sequence_with_no_legal_path_has_no_gradient(backend, query, num_tags,
     oracle = ask_enumeration if num_tags == SMALL else ask_reference
     actual = assert_conforms(backend, query, impossible(num_tags, position), oracle)
     assert actual.gradients is None or not actual.gradients["emissions"][1].any()
+
+
+@pytest.mark.parametrize("varies", [False, True], ids=["shared", "varying"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("num_tags", [SMALL, on_kernels(MEDIUM), on_kernels(LARGE)])
+def test_decode_raises_for_a_sequence_with_no_best_path(backend, num_tags, dtype, varies):
+    clean = with_a_hole(num_tags).cast(dtype).to(backend.device)
+    if varies:
+        clean = clean.map(lambda matrix: matrix.expand(3, 4, -1, -1), "transitions")
+
+    def decode(problem):
+        return sf.functional.crf_decode(*problem.scores.values(), mask=problem.mask)
+
+    assert list(map(len, decode(clean))) == [5, 3, 5]
+    for value, cause in ((nan, "NaN"), (inf, "NaN or .inf"), (-inf, "scores -inf")):
+        with pytest.raises(ValueError, match=f"cannot decode sequence 1: .*{cause}"):
+            decode(clean.edit("emissions", (1, 3), value))
+    with pytest.raises(ValueError, match=r"cannot decode sequence 0: .*NaN"):
+        decode(clean.edit("end", 0, nan))
+
+
+def test_decode_raises_where_the_constraints_allow_no_path(backend):
+    crf = sf.CRF.from_labels(["B-V", "E-V"], batch_first=True).to(backend.device)
+    emissions = torch.zeros(3, 2, 2, device=backend.device)
+    mask = torch.tensor([[1, 1], [0, 0], [1, 0]], device=backend.device).bool()
+    assert crf.decode(emissions[:2], mask[:2]) == [[0, 1], []]
+    with pytest.raises(ValueError, match=r"sequence 2: .*constraints"):
+        crf.decode(emissions, mask)
 
 
 def forbidding_all(name):

@@ -5,6 +5,8 @@ from math import inf
 import pytest
 import torch
 
+import seqlabel_fast as sf
+
 from .marks import on_kernels
 from .problems import IGNORED, LARGE, MEDIUM, SCORES, SMALL, seeded
 from .queries import PATHS, ask, differentiate
@@ -20,6 +22,13 @@ def test_a_huge_transition_is_taken_at_every_step(backend, query, num_tags):
     actual = ask(query, problem.but(k=1).to(backend.device))
     assert (actual.tags.cpu() == torch.where(problem.mask, 3, IGNORED)).all()
     assert query == "sample" or (actual.value == inf).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_decode_gives_a_path_whose_score_only_overflows(backend, sign):
+    emissions = (torch.tensor([0.7, 0.9, 0.8]) * torch.finfo(torch.float32).max).expand(1, 4, 3)
+    scores = (x.to(backend.device) for x in (sign * emissions, torch.zeros(3, 3)))
+    assert sf.functional.crf_decode(*scores) == [[1 if sign > 0 else 0] * 4]
 
 
 @pytest.mark.parametrize("query", PATHS)

@@ -61,6 +61,14 @@ def test_a_time_first_crf_without_a_mask_breaks_ties_as_eager_does():
 
 
 @pytest.mark.slow
+def test_a_default_crf_takes_an_integer_mask_and_gives_nan_for_an_additive_one():
+    emissions, mask = torch.randn(5, 3, K), (torch.arange(5)[:, None] < torch.tensor([5, 2, 3]))
+    exported = Exported(Tagger(sf.CRF(K)), emissions, mask.long())
+    exported.assert_as_eager(emissions, mask.long())
+    assert exported(emissions, mask.long() - 1)[1].isnan().all()
+
+
+@pytest.mark.slow
 def test_marginals_are_those_of_eager_at_any_shape():
     exported = Exported(Tagger(make_crf(), "marginals"), *batch())
     for inputs in [*(batch(*sizes) for sizes in SIZES), troubled_batch()]:

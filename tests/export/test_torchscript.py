@@ -41,12 +41,33 @@ def labelled(crf, *sizes):
     return emissions, crf.viterbi(-emissions, mask).tags, mask
 
 
-@pytest.mark.parametrize("inputs", [*(batch(*sizes) for sizes in SIZES), troubled_batch()])
+@pytest.mark.parametrize("inputs", [batch(*sizes) for sizes in SIZES])
 def test_scripted_decoding_is_that_of_eager(pair, inputs):
     crf, scripted = pair
     inputs = in_layout(crf, *inputs)
     assert scripted.decode(*inputs) == crf.decode(*inputs)
     assert_same(tuple(scripted.viterbi(*inputs)), tuple(crf.viterbi(*inputs)))
+
+
+def test_scripted_decoding_keeps_to_the_rules_for_inf_and_nan(pair):
+    crf, scripted = pair
+    emissions, mask = troubled_batch()
+    inputs = in_layout(crf, emissions, mask)
+    assert_same(tuple(scripted.viterbi(*inputs)), tuple(crf.viterbi(*inputs)))
+    inputs = in_layout(crf, emissions[::3], mask[::3])
+    assert scripted.decode(*inputs) == crf.decode(*inputs)
+    for rows, cause in (([0, 1], "scores -inf"), ([0, 2], "NaN")):
+        with pytest.raises(torch.jit.Error, match=f"cannot decode sequence 1: .*{cause}"):
+            scripted.decode(*in_layout(crf, emissions[rows], mask[rows]))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)
+def test_a_scripted_crf_refuses_an_additive_mask(pair, dtype):
+    crf, scripted = pair
+    emissions, mask = in_layout(crf, *batch())
+    assert scripted.decode(emissions, mask.to(dtype)) == crf.decode(emissions, mask)
+    with pytest.raises(torch.jit.Error, match="pass `mask == 0`"):
+        scripted.viterbi(emissions, mask.to(dtype) - 1)
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])

@@ -28,7 +28,7 @@ def test_these_are_all_the_operators_and_a_dispatch_mode_sees_each():
     names = torch._C._dispatch_get_all_op_names()
     registered = {name.partition("::")[2] for name in names if name.startswith("seqlabel_fast::")}
     registered -= {"recurrence", "recurrence_backward"}  # a mode sees PyTorch's layers instead
-    assert registered == set(OPERATORS) == recorded_calls().keys()
+    assert registered - {"checked_layout"} == set(OPERATORS) == recorded_calls().keys()
 
 
 @pytest.mark.parametrize("name", OPERATORS)

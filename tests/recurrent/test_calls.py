@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import seqlabel_fast as sf
@@ -145,11 +146,52 @@ def test_a_bad_masked_call_is_explained():
         look_up(layer, input[0], torch.tensor([0, 2]), torch.tensor([1, 1]))
 
 
-def test_an_additive_mask_warns():
+def test_an_additive_mask_raises_or_in_a_graph_gives_nan():
     layer, input, _, mask = draw("GRU", 4, 2, 3, 5)
-    with pytest.warns(UserWarning, match="pass `mask == 0`"):
-        output, _ = layer(input, mask=-1e4 * mask)
-    assert torch.equal(output, layer(input, mask=mask)[0])
+    additive = (mask.float() - 1) * 1e4
+    with pytest.raises(ValueError, match="pass `mask == 0`"):
+        layer(input, mask=additive)
+    graph = make_fx(lambda mask: layer(input, mask=mask)[0])(mask.float())
+    assert_close([graph(mask.float())], [layer(input, mask=mask)[0]])
+    assert graph(additive).isnan().all()
+
+
+@each_kind
+@pytest.mark.parametrize("shape", [(4, 0), (0, 2), (0, 0)], ids=str)
+def test_a_masked_empty_batch_has_gradients_of_zero(kind, shape):
+    layer = draw(kind, 1, 1, 3, 5, num_layers=2).layer
+    input = torch.zeros(*shape, 3, requires_grad=True)
+    for result in flat(layer(input, mask=torch.ones(shape, dtype=torch.bool))):
+        leaves = [input, *layer.parameters()]
+        assert not any(
+            x.any() for x in torch.autograd.grad(result.sum(), leaves, retain_graph=True)
+        )
+
+
+ORDER, BACK = torch.tensor([2, 0, 1]), torch.tensor([1, 2, 0])
+INDICES = {
+    "only unsorted": (None, BACK),
+    "only sorted": (ORDER, None),
+    "not inverse": (ORDER, ORDER),
+    "int32": (ORDER.int(), BACK.int()),
+    "only unsorted, int32": (None, BACK.int()),
+}
+
+
+@each_kind
+@pytest.mark.parametrize("indices", INDICES)
+@pytest.mark.parametrize("with_states", [False, True])
+def test_any_indices_of_a_packed_batch_have_pytorchs_meaning(kind, indices, with_states):
+    layer, _, states, _ = draw(kind, 2, 3, 3, 5)
+    rows = torch.randn(5, 3, requires_grad=True)
+    packed = PackedSequence._make((rows, torch.tensor([3, 2]), *INDICES[indices]))
+    results = []
+    for module in (layer, pytorchs(layer)):
+        found = flat(module(packed, as_hx(states) if with_states else None))
+        weighted = found[1] * torch.arange(3.0)[:, None]
+        results.append([*found, *torch.autograd.grad(weighted.sum(), rows)])
+    assert ran_on_kernels(results[0][0])
+    assert_close(*results)
 
 
 @pytest.mark.parametrize(

@@ -104,22 +104,6 @@ def test_a_parametrised_layer_is_swapped_without_its_copies():
     assert type(nn.utils.parametrize.remove_parametrizations(layer, "weight_hh_l0")) is sf.RNN
 
 
-class Scriptable(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.lstm, self.gru = nn.LSTM(3, 4), nn.GRU(4, 2)
-
-    def forward(self, input):
-        return self.gru(self.lstm(input)[0])[0]
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_model_that_could_be_scripted_still_can():
-    model, input = sf.swap_modules(Scriptable()), torch.randn(5, 2, 3)
-    expected = model(input)
-    assert_close([torch.jit.script(model)(input)], [expected])
-
-
 def test_anything_but_a_module_is_refused():
     with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module, got OrderedDict"):
         sf.swap_modules(nn.LSTM(2, 2).state_dict())

@@ -32,10 +32,9 @@ void sample_sequence(const CrfSample& call, const Sequence& sequence, Posterior&
   for (int64_t t = 0; t < call.chain.padded_length(); ++t) {
     const int64_t position = sequence.positions[t];
     const bool drawn = t < sequence.length && __builtin_isfinite(log_partition);
-    const bool undefined = t < sequence.length && __builtin_isnan(log_partition);
     if (drawn) posterior.move_to(t);
     for (int64_t n = 0; n < call.tags.shape[0]; ++n) {
-      int64_t tag = undefined ? 0 : kIgnoredTag;
+      int64_t tag = kIgnoredTag;
       if (drawn) {
         const int64_t state =
             t ? call.tags.at<int64_t>(n, b, sequence.positions[t - 1]) : posterior.first_state();

@@ -62,8 +62,9 @@ class Backtrace {
     }
     const bool found = __builtin_isfinite(score);
     const int64_t padded_length = call_.chain.padded_length();
+    const int64_t no_path = call_.scores ? 0 : -1;
     if (padded_length)
-      write_path(sequence, found ? path : nullptr, 0, &call_.tags.at<int64_t>(sequence.index),
+      write_path(sequence, found ? path : nullptr, no_path, &call_.tags.at<int64_t>(sequence.index),
                  padded_length);
     if (call_.scores)
       write_number(found ? trellis.score(sequence, path) : score, call_.scores, sequence.index);

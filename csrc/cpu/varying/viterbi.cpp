@@ -20,11 +20,10 @@ class Decoder {
     double score = sequence.length ? search(sequence) : 0;
     const bool exists = sequence.length && __builtin_isfinite(score);
     if (exists) score = trace_back(sequence);
+    const int64_t no_path = call_.scores ? 0 : -1;
     for (int64_t t = 0; t < call_.chain.padded_length(); ++t) {
-      call_.tags.template at<int64_t>(sequence.index, sequence.positions[t]) = t >= sequence.length
-                                                                                   ? kIgnoredTag
-                                                                               : exists ? tags_[t]
-                                                                                        : 0;
+      int64_t& tag = call_.tags.template at<int64_t>(sequence.index, sequence.positions[t]);
+      tag = t >= sequence.length ? kIgnoredTag : exists ? tags_[t] : no_path;
     }
     if (call_.scores) write_number(score, call_.scores, sequence.index);
   }

@@ -18,10 +18,12 @@ _STEPS_BETWEEN_CENTRING = 32
 
 
 @torch.no_grad()
-def crf_decode(chain: Chain) -> list[list[int]]:
+def crf_decode(chain: Chain) -> list[list[int]] | None:
     positions = Positions(counted_by(chain))
     lengths = positions.lengths.cpu().numpy()
-    path, _ = _best_paths(Scores.of(chain, positions), lengths)
+    path, best = _best_paths(Scores.of(chain, positions), lengths)
+    if not np.isfinite(best).all():
+        return None
     return [tags[:length].tolist() for tags, length in zip(path.T, lengths, strict=True)]
 
 

@@ -162,5 +162,5 @@ def sample(chain: Chain, uniforms: Tensor) -> Tensor:
         draw = (running <= uniforms[..., t, None] * running[..., -1:]).sum(-1)
         tag = draw.clamp(max=num_tags - 1).where(lattice.counted[:, t], tag)
         drawn.append(tag)
-    tags = stack_positions(drawn, uniforms.long(), 2).where(~log_z.isnan()[:, None], 0)
-    return tags.where(lattice.counted & (log_z != -torch.inf)[:, None], IGNORED_TAG)
+    tags = stack_positions(drawn, uniforms.long(), 2)
+    return tags.where(lattice.counted & (log_z > -torch.inf)[:, None], IGNORED_TAG)
