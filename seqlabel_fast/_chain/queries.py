@@ -9,13 +9,12 @@ from torch import Tensor
 from .._inputs import (
     Chain,
     Paths,
-    as_flags,
     as_indices,
     check_count,
     check_floats,
     check_per_tag,
     counted_positions,
-    holds_scores,
+    read_flags,
     widest_dtype,
 )
 from .._ops import run
@@ -59,17 +58,17 @@ class Queries:
             check_constraints(constraints, num_tags)
             allowed = constraints._table_on(emissions.device)
         self.shape, self.batch_first, self.is_layout_stated = shape, batch_first, is_layout_stated
-        given = mask
+        is_bad = None
         if mask is not None:
-            mask = as_flags("mask", mask)
+            mask, is_bad = read_flags("mask", mask)
             if tags is not None and mask.shape != (shape[0], shape[1]):
                 self._tags(tags)  # where both are wrong, pytorch-crf blames the tags
             mask = self._per_position("mask", mask)
         if not batch_first:
             emissions = emissions.transpose(0, 1)
         self.chain = Chain(emissions, transitions, start, end, allowed, mask)
-        if given is not None and given.dtype is not torch.bool:
-            self._spoil(holds_scores("mask", given))
+        if is_bad is not None:
+            self._spoil(is_bad)
 
     def log_likelihood(self, tags: Tensor, reduction: str) -> Tensor:
         return run_loss(Loss(self.chain, self._tags(tags), None, _checked(reduction), -1.0))
@@ -79,13 +78,14 @@ class Queries:
         return run_loss(Loss(self.chain, self._tags(tags), weight, _checked(reduction), 1.0))
 
     def partial_loss(self, candidates: Tensor, reduction: str) -> Tensor:
-        flags = as_flags("candidates", candidates)
+        flags, is_bad = read_flags("candidates", candidates)
         if flags.shape != self.shape:
             raise ValueError(
                 f"candidates must have the shape of emissions, {tuple(self.shape)}, "
                 f"got {tuple(candidates.shape)}"
             )
-        self._spoil(holds_scores("candidates", candidates))
+        if is_bad is not None:
+            self._spoil(is_bad)
         return run_loss(PartialLoss(self.chain, self._swapped(flags), _checked(reduction)))
 
     def log_partition(self) -> Tensor:
@@ -150,10 +150,8 @@ class Queries:
             return values
         return (values if self.is_layout_stated else checked_layout(values)).t()
 
-    def _spoil(self, is_bad: Tensor | None) -> None:
+    def _spoil(self, is_bad: Tensor) -> None:
         """If so, every sequence becomes undefined, even one that the mask would leave empty."""
-        if is_bad is None:
-            return
         emissions, transitions, start, end, allowed, mask = self.chain
         start = emissions.new_zeros(self.shape[2]) if start is None else start
         start, mask = start.masked_fill(is_bad, torch.nan), None if mask is None else mask | is_bad

@@ -12,27 +12,32 @@ _FLAGS = (torch.bool, torch.uint8)
 _SIGNED = FLOATS | {torch.int8, torch.int16, torch.int32, torch.int64}
 
 
-def as_flags(name: str, values: Tensor) -> Tensor:
-    """True where not 0. Scores raise where looking costs no wait; else see `holds_scores`."""
+def read_flags(name: str, values: Tensor) -> tuple[Tensor, Tensor | None]:
+    """True where not 0. Scores raise, where looking costs no wait.
+
+    Elsewhere the second result says whether they are scores, and the caller then gives NaN.
+    """
     check_dense(name, values)
-    if values.dtype in _FLAGS:
-        return values
-    if values.dtype in _SIGNED and _can_look(values):
-        refuse_additive(name, values)
-        if name == "candidates" and values.dtype in FLOATS and _are_fractions(values):
-            raise ValueError(
-                "candidates has entries between 0 and 1, like probabilities, but a tag is either "
-                "allowed or not. Pass booleans, such as `probabilities > 0.1`."
-            )
-    return values != 0
+    dtype = values.dtype
+    if dtype in _FLAGS:
+        return values, None
+    if dtype not in _SIGNED:
+        return values != 0, None
+    may_be_soft = name == "candidates" and dtype in FLOATS
+    if not _can_look(values):
+        is_bad = ~(values >= 0).all()
+        return values != 0, is_bad | _are_fractions(values) if may_be_soft else is_bad
+    refuse_additive(name, values)
+    if may_be_soft and _are_fractions(values):
+        raise ValueError(
+            "candidates has entries between 0 and 1, like probabilities, but a tag is either "
+            "allowed or not. Pass booleans, such as `probabilities > 0.1`."
+        )
+    return values.bool(), None
 
 
-def holds_scores(name: str, values: Tensor) -> Tensor | None:
-    """Whether `as_flags` would have raised, if it could not look. The caller then gives NaN."""
-    if values.dtype not in _SIGNED or _can_look(values):
-        return None
-    found = ~(values >= 0).all()
-    return found | _are_fractions(values) if name == "candidates" else found
+def as_flags(name: str, values: Tensor) -> Tensor:
+    return read_flags(name, values)[0]
 
 
 def refuse_additive(name: str, values: Tensor) -> None:

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from .. import _ops
-from .._inputs import as_flags, check_dense, holds_scores
+from .._inputs import check_dense, read_flags
 from .._torch import is_exporting, recurrent_weights, whole_or_eager
 from . import pytorch
 from .operation import Layer, Recurrence
@@ -223,10 +223,10 @@ def _as_hx(states: States) -> Any:
     return states[0] if len(states) == 1 else states
 
 
-def _with_checked_mask(input: Tensor | PackedSequence, given: Tensor) -> tuple[Tensor, Tensor]:
+def _with_checked_mask(input: Tensor | PackedSequence, mask: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(input, PackedSequence):
         raise ValueError("a PackedSequence has no padding to mask. Pass the padded input instead.")
-    mask = as_flags("mask", given)
+    mask, is_bad = read_flags("mask", mask)
     if input.ndim not in (2, 3):
         raise ValueError(f"input must have 2 or 3 axes, got shape {tuple(input.shape)}")
     if mask.shape != input.shape[:-1]:
@@ -234,8 +234,6 @@ def _with_checked_mask(input: Tensor | PackedSequence, given: Tensor) -> tuple[T
             f"mask must have shape {tuple(input.shape[:-1])}, like the input without its last "
             f"axis, got {tuple(mask.shape)}"
         )
-    if given.dtype is torch.bool:
-        return input, mask
-    if (is_bad := holds_scores("mask", given)) is not None:
+    if is_bad is not None:
         return input.masked_fill(is_bad, torch.nan), mask | is_bad
-    return input, mask.bool()
+    return input, mask if mask.dtype is torch.bool else mask.bool()
