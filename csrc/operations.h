@@ -118,7 +118,8 @@ struct CrfEntropy {
 };
 
 // The best path. Ties go to the lowest last tag, then to the lowest predecessor. An undefined or
-// impossible sequence gets tag 0 throughout, and a score of NaN or -inf.
+// impossible sequence gets tag 0 throughout, and a score of NaN or -inf. Without `scores`, the CPU
+// writes -1 in place of that 0.
 struct CrfViterbi {
   Chain chain;
   View<2> tags;    // (B, T) int64; kIgnoredTag where dropped
@@ -160,7 +161,7 @@ struct CrfPathsBackward {
 
 // Exact draws, first position first: y_t is the lowest tag at which the running sum of
 // p(y_t | y_{t-1}, x) exceeds the uniform number at its position, and never a tag of probability
-// zero. An impossible sequence gets kIgnoredTag throughout, and an undefined one tag 0.
+// zero. An impossible or undefined sequence gets kIgnoredTag throughout.
 struct CrfSample {
   Chain chain;
   View<3> uniforms;  // (n, B, T) float64 in [0, 1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import schemes
-from ._inputs import as_flags, counted_positions, find_bad_tags, previous_tags
+from ._inputs import counted_positions, find_bad_tags, previous_tags, read_flags
 
 __all__ = ["Constraints", "Violation"]
 
@@ -96,7 +96,9 @@ class Constraints:
         if tags.is_floating_point():
             raise TypeError(f"tags must be integers, got {tags.dtype}")
         tags, edge = tags.cpu().long(), self.num_tags
-        counted = counted_positions(tags, None if mask is None else as_flags("mask", mask.cpu()))
+        counted = counted_positions(
+            tags, None if mask is None else read_flags("mask", mask.cpu())[0]
+        )
         find_bad_tags(tags, counted, self.num_tags)
         previous = previous_tags(tags, counted, edge)
         following = torch.nn.functional.pad(tags * counted, (0, 1), value=edge)

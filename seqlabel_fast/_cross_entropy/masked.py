@@ -2,9 +2,10 @@
 
 from numbers import Integral
 
+import torch
 from torch import Tensor
 
-from .._inputs import as_flags, as_indices, check_floats, check_per_tag
+from .._inputs import as_indices, check_floats, check_per_tag, read_flags
 from .rows import Rows, in_shape_of
 from .short_path import loss_of
 
@@ -23,7 +24,7 @@ def masked_loss(
     if not shape or shape[-1] == 0:
         raise ValueError(f"logits need a last axis of at least one tag, got shape {tuple(shape)}")
     leading, indices = shape[:-1], as_indices("tags", tags)
-    mask = None if mask is None else as_flags("mask", mask)
+    mask, is_bad = (None, None) if mask is None else read_flags("mask", mask)
     for name, tensor in (("tags", tags), ("mask", mask)):
         if tensor is not None and tensor.shape != leading:
             raise ValueError(
@@ -42,4 +43,5 @@ def masked_loss(
         mask = None if mask is None else mask.reshape(-1)
     reduction = "token_mean" if reduction == "mean" else reduction
     rows = Rows(logits, indices, mask, weight, ignore_index, float(label_smoothing), reduction)
-    return in_shape_of(tags, loss_of(rows))
+    loss = in_shape_of(tags, loss_of(rows))
+    return loss if is_bad is None else loss * torch.where(is_bad, torch.nan, 1).to(loss.dtype)

@@ -7,7 +7,7 @@ from torch import Tensor
 from .chain import Chain
 from .checks import as_indices, check_count, check_dense, check_floats, check_per_tag
 from .dtypes import FLOATS, result_dtype, widest_dtype
-from .flags import as_flags, read_flags, refuse_additive
+from .flags import read_flags, refuse_additive
 from .layout import layout_message, may_be_transposed
 from .parameters import fill_if_missing
 from .suspicion import has_values, warn
@@ -26,7 +26,6 @@ __all__ = [
     "IGNORED_TAG",
     "Chain",
     "Paths",
-    "as_flags",
     "as_indices",
     "check_count",
     "check_dense",

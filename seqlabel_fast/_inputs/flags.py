@@ -36,10 +36,6 @@ def read_flags(name: str, values: Tensor) -> tuple[Tensor, Tensor | None]:
     return values.bool(), None
 
 
-def as_flags(name: str, values: Tensor) -> Tensor:
-    return read_flags(name, values)[0]
-
-
 def refuse_additive(name: str, values: Tensor) -> None:
     """TorchScript compiles this too."""
     if values.numel() > 0 and not values.min().item() >= 0:

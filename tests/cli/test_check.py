@@ -12,8 +12,8 @@ from seqlabel_fast._check import comparisons_for, judge, races_for
 
 CPU = torch.device("cpu")
 COMPARISONS = {comparison.name: comparison for comparison in comparisons_for(CPU)}
-# The first only raises, on candidates that no path fits, and the CPU lacks the second.
-LEFT_OUT = ("check_chain", "rescale_sequences")
+# The first two only check their input, and the CPU lacks the third.
+LEFT_OUT = ("check_chain", "is_right_padded", "rescale_sequences")
 KERNELS = [
     name
     for name, member in vars(extension.Kernels).items()

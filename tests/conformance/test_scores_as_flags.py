@@ -61,6 +61,17 @@ def test_soft_candidates_give_no_loss(backend, raises, cause):
         assert ask("partial_loss", problem).value.isnan().all()
 
 
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_an_additive_mask_gives_no_cross_entropy(backend, raises, reduction):
+    problem = additive(padded()).to(backend.device)
+    inputs = problem.emissions, problem.tags, problem.mask
+    if raises:
+        with pytest.raises(ValueError, match="pass `mask == 0`"):
+            sf.masked_cross_entropy(*inputs, reduction=reduction)
+    else:
+        assert sf.masked_cross_entropy(*inputs, reduction=reduction).isnan().all()
+
+
 def test_the_switch_makes_every_backend_raise(backend, raises, checked_tags):
     with pytest.raises(ValueError, match="pass `mask == 0`"):
         ask("loss", additive(padded()).to(backend.device))

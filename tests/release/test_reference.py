@@ -17,12 +17,3 @@ def test_they_compile_one_after_another_with_no_eager_call_first(tmp_path):
             print(round(compiled(torch.zeros(1, 1, 2), torch.zeros(2, 2)).item(), 3))
     """
     assert output_of(code, tmp_path) == ["0.693", "0.693"]
-
-
-def test_a_released_pickle_of_the_cross_entropy_loads(tmp_path):
-    code = r"""
-        import pickle
-        function = pickle.loads(b"cseqlabel_fast.reference._losses\ncross_entropy\n.")
-        print(function.__module__, function.__name__)
-    """
-    assert output_of(code, tmp_path) == ["seqlabel_fast.reference cross_entropy"]

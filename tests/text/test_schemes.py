@@ -141,9 +141,9 @@ def test_plain_tags_forbid_nothing():
     assert allowed_moves(["NN", "M"]) == ([[True, True]] * 2, [True, True], [True, True])
 
 
-def test_a_label_that_can_never_be_decoded_is_warned_of():
-    with pytest.warns(UserWarning, match="'I-Y'"):
-        assert allowed_moves(["O", "B-X", "I-X", "I-Y"]).start == [True, True, False, False]
+def test_a_label_that_can_never_be_decoded_is_refused():
+    with pytest.raises(LabelError, match=r"'I-Y'.*Add 'B-Y'"):
+        allowed_moves(["O", "B-X", "I-X", "I-Y"])
 
 
 def test_spans_open_at_a_stray_tag_and_close_at_a_new_type():

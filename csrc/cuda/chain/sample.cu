@@ -27,7 +27,7 @@ SEQLABEL_DEVICE void fill_undrawn(const Posterior& posterior, const View<3>& tag
     const int64_t n = i / staged.length, t = i - n * staged.length;
     const bool dropped = staged.positions_of(posterior.b)[t].tag == kDropped;
     if (!dropped && posterior.regular()) continue;
-    tags.at<int64_t>(n, posterior.b, t) = !dropped && posterior.extent.undefined ? 0 : kIgnoredTag;
+    tags.at<int64_t>(n, posterior.b, t) = kIgnoredTag;
   }
 }
 
