@@ -1,6 +1,6 @@
 """Fine-tunes Chinese BERT with a BiLSTM and a CRF on character-level BIOES tags.
 
-    pip install 'seqlabel_fast[hf]'
+    pip install '.[hf]'  # in the clone's folder
     python examples/chinese_bert_bilstm_crf.py TRAIN TEST
 
 The files hold a word or a character a line with its tag, in any span scheme: named entities, say,

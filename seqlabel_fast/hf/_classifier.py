@@ -1,7 +1,7 @@
 """Any model that `AutoModelForTokenClassification` loads, as a source of scores for words."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from logging import ERROR
 from typing import Any
@@ -9,13 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForTokenClassification
 from transformers.utils import logging
 
 from ..segmentation import Offsets
+from ._alignment import align
 from ._batches import Collator, batches_by_length
-from ._encoders import Name, explain_failure, hub_options, in_float32, load_tokenizer, window_of
+from ._checkpoints import open_checkpoint
+from ._crf_positions import CRF_POSITIONS, detect_positions
+from ._encoders import window_of
+from ._hub import Name
 from ._model import CRFForTokenClassification
+from ._outputs import path_logits
+from ._subwords import special_ids, text_mask
 from ._unspaced import align_running, merged
 from ._windows import encode_in_windows
 
@@ -31,25 +36,43 @@ class WordClassifier(nn.Module):
 
     def __init__(self, name: Name, options: dict[str, Any]) -> None:
         super().__init__()
-        options = in_float32({"trust_remote_code": False, **options})
-        with explain_failure(name, "model"), quietly(keep_bars=_has_terminal()):
-            self.network, report = AutoModelForTokenClassification.from_pretrained(
-                name, output_loading_info=True, **options
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise ValueError(
-                f"{str(name)!r} is no trained token classifier, since it lacks {missing[0]}; "
-                "train one on it with `seqlabel train --model bert-crf --encoder NAME`"
-            )
-        self.tokenizer = load_tokenizer(name, "model", **hub_options(options))
+        with quietly(keep_bars=_has_terminal()):
+            self.network, self.tokenizer, crf = open_checkpoint(name, options)
+        self.is_ours = isinstance(self.network, CRFForTokenClassification)
+        self._stored_crf = None if crf is None else crf.to(self.network.device)
+        self._crf_over = "words"
         names = self.network.config.id2label
         self.labels: list[str] = [str(names[tag]) for tag in sorted(names)]
         self._window = min(window_of(self.network.base_model, None), _LONGEST_WINDOW)
 
     @property
     def crf(self) -> Any:
-        """That of our own model, whose scores are then its emissions."""
-        return self.network.crf if isinstance(self.network, CRFForTokenClassification) else None
+        """The CRF that steps from word to word, if there is one. The scores are its emissions."""
+        if self.is_ours:
+            return self.network.crf
+        return self._stored_crf if self._crf_over == "words" else None
+
+    @torch.inference_mode()
+    def place_crf(self, over: str | None, probe: Callable[[], list[list[str]]]) -> None:
+        """Settles where another class's CRF runs: as named, or as the probe's sentences show.
+
+        Beyond words it runs here, and the scores are its log-marginals, led by its best path.
+        """
+        over = over or getattr(self.network.config, "crf_over", None)
+        if over not in (None, *CRF_POSITIONS):
+            raise ValueError(f"crf_over must be one of {', '.join(CRF_POSITIONS)}, got {over!r}")
+        if self._stored_crf is None:
+            return
+        if over is None:
+            batch, word_mask = self._collate([align(self.tokenizer, words) for words in probe()])
+            over = detect_positions(
+                self._stored_crf,
+                self._of_subwords(batch, word_mask).float(),
+                attended=batch["attention_mask"] != 0,
+                is_text=text_mask(self.tokenizer, **batch),
+                word_mask=word_mask,
+            )
+        self._crf_over = over
 
     def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
         return merged(self.tokenizer, text, tokens)
@@ -57,6 +80,28 @@ class WordClassifier(nn.Module):
     def forward(self, sentences: Sequence[Sequence[str]]) -> Tensor:
         """(B, T, K) in float32, for B sentences of up to T words."""
         aligned = [align_running(self.tokenizer, words) for words in sentences]
+        rows = zip(self._of_sentences(aligned), map(_starts, aligned), strict=True)
+        return pad_sequence([scores[starts] for scores, starts in rows], batch_first=True)
+
+    def first_and_last(self, sentences: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
+        """Those scores, and the (B, T, K) probabilities at each word's last subword.
+
+        The probabilities are zero for a word of one subword.
+        """
+        aligned = [align_running(self.tokenizer, words) for words in sentences]
+        special = special_ids(self.tokenizer)
+        firsts, lasts = [], []
+        for scores, sentence in zip(self._of_sentences(aligned), aligned, strict=True):
+            ids, starts = sentence["input_ids"], _starts(sentence)
+            final = max(at for at in range(len(ids)) if ids[at] not in special or at in starts[-1:])
+            ends = [*(start - 1 for start in starts[1:]), final]
+            is_split = scores.new_tensor([x != y for x, y in zip(starts, ends, strict=True)])
+            firsts.append(scores[starts])
+            lasts.append(scores[ends].softmax(1) * is_split[:, None])
+        return pad_sequence(firsts, batch_first=True), pad_sequence(lasts, batch_first=True)
+
+    def _of_sentences(self, aligned: list[dict[str, list[int]]]) -> list[Tensor]:
+        """For each, the (S, K) scores of its subwords and of some padding."""
         lengths = {index: len(x["input_ids"]) for index, x in enumerate(aligned)}
         device, area, padding = self.network.device, _BATCH, _BATCH
         if device.type == "cpu":
@@ -64,21 +109,33 @@ class WordClassifier(nn.Module):
             area, padding = min(area, _THREAD_BATCH * threads), _THREAD_PADDING * threads
         scores: dict[int, Tensor] = {}
         for indices in batches_by_length(lengths, area, area, padding):
-            batch = Collator(self.tokenizer)([aligned[index] for index in indices])
-            batch = {name: values.to(device) for name, values in batch.items()}
-            word_mask = batch.pop("word_mask") != 0
-            of_words = self._of_subwords(batch, word_mask)[word_mask].float()
-            rows = of_words.split([len(sentences[index]) for index in indices])
-            scores.update(zip(indices, rows, strict=True))
-        return pad_sequence([scores[index] for index in lengths], batch_first=True)
+            batch, word_mask = self._collate([aligned[index] for index in indices])
+            logits = self._of_subwords(batch, word_mask).float()
+            if self._stored_crf is not None and self._crf_over != "words":
+                counted = batch["attention_mask"] != 0
+                if self._crf_over == "subwords":
+                    counted = text_mask(self.tokenizer, **batch) | word_mask
+                logits = path_logits(self._stored_crf, logits, counted)
+            scores.update(zip(indices, logits, strict=True))
+        return [scores[index] for index in lengths]
+
+    def _collate(self, aligned: list[dict[str, list[int]]]) -> tuple[dict[str, Tensor], Tensor]:
+        """The network's inputs, and the word mask."""
+        batch = Collator(self.tokenizer)(aligned)
+        batch = {name: values.to(self.network.device) for name, values in batch.items()}
+        return batch, batch.pop("word_mask") != 0
 
     def _of_subwords(self, batch: dict[str, Tensor], word_mask: Tensor) -> Tensor:
-        if isinstance(self.network, CRFForTokenClassification):
+        if self.is_ours:
             return self.network.emissions(**batch, word_mask=word_mask)
         inputs = {**batch, "return_dict": True}
         if word_mask.shape[1] <= self._window:
             return self.network(**inputs).logits
         return encode_in_windows(self.network, inputs, self._window, "logits")
+
+
+def _starts(sentence: dict[str, list[int]]) -> list[int]:
+    return [position for position, starts_word in enumerate(sentence["word_mask"]) if starts_word]
 
 
 @contextmanager

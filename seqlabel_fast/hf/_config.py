@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
 from ..constraints import Constraints
 
@@ -51,7 +51,7 @@ class CRFConfig(PreTrainedConfig):
         if window is not None and window < _SMALLEST_WINDOW:
             raise ValueError(f"window must be at least {_SMALLEST_WINDOW} subwords, got {window}")
         if isinstance(text_config, dict):
-            text_config = AutoConfig.for_model(**text_config)
+            text_config = _read_encoder_config(text_config)
         self.text_config = text_config
         self.lstm_size = lstm_size
         self.use_crf = use_crf
@@ -70,6 +70,16 @@ class CRFConfig(PreTrainedConfig):
         """The labels in the order of their ids."""
         names: dict[Any, str] = self.id2label or {}
         return [names[tag] for tag in range(len(names))]
+
+
+def _read_encoder_config(saved: dict[str, Any]) -> PreTrainedConfig:
+    if "auto_map" in saved and saved["model_type"] not in CONFIG_MAPPING:
+        raise ValueError(
+            f"the encoder, of type {saved['model_type']}, needs code that is not saved with it. "
+            "Make the model again with from_encoder(..., trust_remote_code=True), and then call "
+            "load_state_dict with the saved weights"
+        )
+    return AutoConfig.for_model(**saved)
 
 
 def write_constraints(constraints: Constraints | SavedConstraints | None) -> SavedConstraints:

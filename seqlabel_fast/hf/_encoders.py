@@ -1,89 +1,45 @@
 """Makes and loads encoders, and finds their sizes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from inspect import signature
-from os import PathLike
-from textwrap import shorten
 from typing import Any
 
-import torch
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
     AutoModel,
     AutoModelForTextEncoding,
     AutoModelForTokenClassification,
-    AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
-    PreTrainedTokenizerBase,
 )
 
+from ..schemes import listed
 from ._config import CRFConfig
-
-Name = str | PathLike[str]
+from ._hub import Name, explain_failure, hub_options, load_model
 
 _USUAL_WINDOW = 512  # for encoders with relative positions and no limit; attention is quadratic
-_HUB_OPTIONS = (
-    "cache_dir",
-    "local_files_only",
-    "revision",
-    "subfolder",
-    "token",
-    "trust_remote_code",
-)
-
-
-def first_line(error: Exception) -> str:
-    return shorten(str(error).strip().partition("\n")[0].rstrip(". "), 200) or repr(error)
-
-
-@contextmanager
-def explain_failure(name: Name, role: str = "encoder") -> Iterator[None]:
-    """Put transformers' many-line errors in one line. The original stays as the cause."""
-    try:
-        yield
-    except Exception as error:  # each library beneath has its own, and tokenizers a bare one
-        raise OSError(
-            f"cannot load the {role} {str(name)!r}: pass the name of a model on a hub that you "
-            f"can reach, or a folder made by save_pretrained ({first_line(error)})"
-        ) from error
-
-
-def in_float32(options: dict[str, Any]) -> dict[str, Any]:
-    """Unless they name a dtype, also by its older name, which `dtype` would overrule."""
-    return options if "torch_dtype" in options else {"dtype": torch.float32, **options}
-
-
-def hub_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Those that say where a model's files are, and so serve for each of them."""
-    return {key: options[key] for key in _HUB_OPTIONS if key in options}
 
 
 def load_encoder(name: Name, options: dict[str, Any]) -> PreTrainedModel:
-    options = in_float32(options)
-    with explain_failure(name):
+    with explain_failure(name, "encoder", options):
         config = AutoConfig.from_pretrained(name, **hub_options(options))
         if isinstance(config, CRFConfig):  # a saved tagger, whose encoder gets a new head
-            return AutoModelForTokenClassification.from_pretrained(name, **options).encoder
-        encoder = _family(config).from_pretrained(name, **options)
-    return _trimmed(encoder)
-
-
-def load_tokenizer(name: Name, role: str = "encoder", **options: Any) -> PreTrainedTokenizerBase:
-    with explain_failure(name, role):
-        tokenizer = AutoTokenizer.from_pretrained(name, **{"trust_remote_code": False, **options})
-    # Given no files, transformers makes a tokenizer that reads every word as unknown.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            return load_model(AutoModelForTokenClassification, name, options)[0].encoder
+        whole, report = load_model(_family(config), name, options)
+    encoder = _trimmed(whole)
+    kept, missing = set(encoder.parameters()), report["missing_keys"]
+    drawn = [key for key, x in whole.named_parameters() if key in missing and x in kept]
+    drawn = [key for key in drawn if "pooler." not in key]
+    if drawn and not options.get("ignore_mismatched_sizes"):
         raise ValueError(
-            f"the {role} {str(name)!r} comes with no vocabulary: save its tokenizer there too"
+            f"the encoder {str(name)!r} lacks {listed(drawn)}, which would be random. Save it with "
+            "save_pretrained, or pass ignore_mismatched_sizes=True to train those from scratch"
         )
-    return tokenizer
+    return encoder
 
 
 def make_encoder(config: PreTrainedConfig) -> PreTrainedModel:
-    return _trimmed(_family(config).from_config(config))
+    return _trimmed(_family(config).from_config(config, trust_remote_code=False))
 
 
 def _family(config: PreTrainedConfig) -> Any:

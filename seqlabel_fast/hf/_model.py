@@ -2,33 +2,44 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForTokenClassification, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
+from transformers.utils import CONFIG_NAME
 from transformers.utils.generic import can_return_tuple
 
 from .._inputs import IGNORED_TAG, counted_positions
 from ..constraints import Constraints
 from ..crf import CRF
 from ..losses import masked_cross_entropy
-from ..schemes import check_label_list
+from ..schemes import check_label_list, listed
 from ._alignment import align
 from ._batches import Collator, batches_by_length
 from ._bilstm import WordBiLSTM
 from ._config import CRFConfig, read_constraints, write_constraints
-from ._encoders import Name, load_encoder, load_tokenizer, make_encoder, width_of, window_of
+from ._encoders import load_encoder, make_encoder, width_of, window_of
+from ._hub import (
+    PLACE,
+    Name,
+    adapter_settings,
+    load_tokenizer,
+    not_a_model,
+    only,
+    without_conversion,
+)
 from ._outputs import path_logits, report_forbidden
-from ._peft import AdapterConfigs, warn_of_frozen_head
+from ._peft import AdapterConfigs, check_head_is_saved, save_head
 from ._subwords import find_words, spread_over_words
 from ._windows import encode_in_windows, shape_of
 
 _NO_WORDS = (
     "expected word_mask or labels, to tell which subwords start a word, got neither. Pass the "
-    "word_mask that seqlabel_fast.hf.align makes, or else input_ids, with a fast tokenizer saved "
-    "beside the model or set as model.tokenizer"
+    "word_mask that seqlabel_fast.hf.align makes, or else input_ids, with a fast tokenizer set as "
+    "model.tokenizer; the one that is saved with the model serves only if it is on this machine"
 )
 _LOSS_BYPASSED = (
     "the Trainer kept the labels from the model to compute a loss of its own, which would bypass "
@@ -55,6 +66,8 @@ class CRFForTokenClassification(PreTrainedModel):
     peft_config = AdapterConfigs()
     # Finds the words for a call that marks none. By default the one that is saved with the model.
     tokenizer: PreTrainedTokenizerBase | None = None
+    # Where that one is. Never the user's token, which would be pickled with the model.
+    _place: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, config: CRFConfig, encoder: PreTrainedModel | None = None) -> None:
         wanted = config.text_config._attn_implementation
@@ -105,7 +118,8 @@ class CRFForTokenClassification(PreTrainedModel):
             decode_only: Train without the constraints, so that ill-formed labels are accepted.
             head_dropout: Before the BiLSTM and before the last layer.
             window: The subwords that the encoder reads at once; by default all that it can.
-            options: For the encoder's `from_pretrained`. `dtype` defaults to float32.
+            options: For the encoder's `from_pretrained`. `dtype` defaults to float32, and
+                `trust_remote_code` to False.
 
         Example::
 
@@ -126,7 +140,41 @@ class CRFForTokenClassification(PreTrainedModel):
             window=window,
             attn_implementation=encoder.config._attn_implementation,
         )
-        return cls(config, encoder).eval()
+        model = cls(config, encoder).eval()
+        model._place = only(options, *PLACE)
+        return model
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: Name | None, *args: Any, **options: Any
+    ) -> Any:
+        """As in transformers, but a checkpoint that does not fill the model is refused.
+
+        `ignore_mismatched_sizes=True` initialises what it lacks, as for a new head.
+
+        Example::
+
+            model = CRFForTokenClassification.from_pretrained("ner")
+        """
+        name, wants_report = pretrained_model_name_or_path, options.pop("output_loading_info", None)
+        if name is not None and not Path(name, CONFIG_NAME).is_file():
+            adapter = adapter_settings(name, options)
+            if adapter is not None and not adapter.get("base_model_name_or_path"):
+                raise not_a_model(name, ", and it names none")
+        with without_conversion():
+            loaded: Any = super().from_pretrained(name, *args, output_loading_info=True, **options)
+        model, report = loaded
+        # A part of the head may be turned off by a keyword, as in use_crf=False.
+        unused = [key for key in report["unexpected_keys"] if key.startswith("encoder.")]
+        at_fault = sorted([*report["missing_keys"], *unused])
+        if at_fault and not options.get("ignore_mismatched_sizes"):
+            raise ValueError(
+                f"the weights of {str(name)!r} do not fit its configuration in {listed(at_fault)}, "
+                "so its tags would be wrong. To train it from there, pass "
+                "ignore_mismatched_sizes=True"
+            )
+        model._place = only(options, *PLACE)
+        return loaded if wants_report else model
 
     @can_return_tuple  # type: ignore[untyped-decorator]
     def forward(
@@ -168,7 +216,7 @@ class CRFForTokenClassification(PreTrainedModel):
         else:
             word_mask, is_text = self._find_words(input_ids, attention_mask)
         if self.training and not torch.compiler.is_compiling():
-            warn_of_frozen_head(self)
+            check_head_is_saved(self)
         kwargs.update(token_type_ids=token_type_ids, inputs_embeds=inputs_embeds)
         encoded = self._encode(input_ids, attention_mask, **kwargs)
         logits = self._head(encoded.last_hidden_state, word_mask)
@@ -245,6 +293,16 @@ class CRFForTokenClassification(PreTrainedModel):
         kwargs.setdefault("save_original_format", False)
         super().save_pretrained(*args, **kwargs)
 
+    def add_adapter(self, adapter_config: Any, adapter_name: str | None = None) -> None:
+        """As in transformers. With `task_type="TOKEN_CLS"` it trains and saves the whole head.
+
+        Example::
+
+            model.add_adapter(peft.LoraConfig(task_type="TOKEN_CLS"))
+        """
+        save_head(self, adapter_config)
+        super().add_adapter(adapter_config, adapter_name)
+
     def _init_weights(self, module: nn.Module) -> None:
         # from_pretrained leaves what a checkpoint lacks as uninitialised memory, then calls this.
         if isinstance(module, CRF | nn.LSTM | nn.Linear):
@@ -256,7 +314,7 @@ class CRFForTokenClassification(PreTrainedModel):
         for name in filter(None, (self.name_or_path, self.encoder.name_or_path)):
             if self.tokenizer is None and input_ids is not None:
                 with suppress(OSError, ValueError):
-                    self.tokenizer = load_tokenizer(name)
+                    self.tokenizer = load_tokenizer(name, **self._place, local_files_only=True)
         if input_ids is None or self.tokenizer is None or not self.tokenizer.is_fast:
             raise ValueError(_NO_WORDS)
         return find_words(self.tokenizer, input_ids, attention_mask)

@@ -14,14 +14,22 @@ from ..segmentation import Segmenter
 _FLATTER = 0.99
 
 
+def special_ids(tokenizer: Any) -> set[int]:
+    """Those that stand for no text."""
+    return set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+
+
+def text_mask(tokenizer: Any, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """(B, T), false at special tokens and padding."""
+    is_text = ~torch.isin(input_ids, input_ids.new_tensor(sorted(special_ids(tokenizer))))
+    return is_text if attention_mask is None else is_text & (attention_mask != 0)
+
+
 def find_words(
     tokenizer: Any, input_ids: Tensor, attention_mask: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """(B, T) masks of each word's first subword, and of all subwords but the special tokens."""
-    special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-    is_text = ~torch.isin(input_ids, input_ids.new_tensor(sorted(special)))
-    if attention_mask is not None:
-        is_text &= attention_mask != 0
+    is_text = text_mask(tokenizer, input_ids, attention_mask)
     word_mask = torch.zeros_like(is_text)
     for row, (ids, kept) in enumerate(zip(input_ids, is_text, strict=True)):
         positions = kept.nonzero()[:, 0]

@@ -1,9 +1,7 @@
-"""The tools that take any token classifier take ours: pipeline, PEFT, quantization, attribution."""
+"""The tools that take any token classifier take ours: pipeline, quantization, attribution."""
 
-import copy
 import pickle
 
-import peft
 import pytest
 import torch
 import transformers
@@ -28,21 +26,63 @@ def test_the_words_found_among_ids_are_those_that_align_marks(make):
     assert torch.equal(word_mask, batch["word_mask"] != 0)
 
 
+def entities_of(found, text):
+    return [(x["entity_group"], text[x["start"] : x["end"]].replace(" ", "")) for x in found]
+
+
+def predicted_entities(model, tokenizer, words):
+    spans = schemes.spans(model.predict(tokenizer, [words])[0])
+    return [(x.type, "".join(words[x.start : x.stop])) for x in spans]
+
+
 @pytest.mark.parametrize("use_crf", [True, False])
-def test_a_pipeline_finds_the_entities_that_predict_does(encoder, tokenizer, tmp_path, use_crf):
-    model = tiny.make_model(encoder, use_crf=use_crf, lstm_size=0)
-    model.save_pretrained(tmp_path)
-    tokenizer.save_pretrained(tmp_path)
-    spans = schemes.spans(model.predict(tokenizer, [WORDS])[0])
-    expected = [(x.type, "".join(WORDS[x.start : x.stop])) for x in spans]
+@pytest.mark.parametrize("prefixes", ["B- I-", "B- I- E- S-", "B- I- L- U-", "B- E-", "B_ I_"])
+def test_a_pipeline_finds_the_entities_that_predict_does(
+    encoder, tokenizer, tmp_path, use_crf, prefixes
+):
+    labels = ["O", *(prefix + kind for kind in ("PER", "LOC") for prefix in prefixes.split())]
+    model = tiny.make_model(encoder, labels=labels, use_crf=use_crf, lstm_size=0)
+    expected = predicted_entities(model, tokenizer, WORDS)
     assert len(expected) > 1
+    tiny.save(tmp_path, model, tokenizer)
     pipeline = transformers.pipeline("token-classification", model=str(tmp_path))
-    for strategy in "simple", "first", "max":
-        for found in pipeline([TEXT, "oslo", TEXT], aggregation_strategy=strategy, batch_size=2)[
-            ::2
-        ]:
-            texts = [TEXT[x["start"] : x["end"]].replace(" ", "") for x in found]
-            assert [*zip((x["entity_group"] for x in found), texts, strict=True)] == expected
+    for strategy in "simple", "first", "max", "average":
+        found = pipeline([TEXT, "oslo", TEXT], aggregation_strategy=strategy, batch_size=2)
+        assert [entities_of(x, TEXT) for x in found[::2]] == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("moves", "expected"),
+    [("B-PER E-PER", ["anamaria", "boyodels"]), ("S-PER S-PER", ["ana", "maria", "bo", "yodels"])],
+)
+def test_a_pipeline_neither_splits_nor_joins_entities(encoder, tokenizer, moves, expected):
+    labels, text = ["O", "B-PER", "I-PER", "E-PER", "S-PER"], "ana maria bo yodels"
+    model = tiny.make_model(encoder, labels=labels)
+    model.crf.transitions.data[tuple(map(labels.index, moves.split()))] = 100
+    pipeline = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer)
+    found = pipeline(text, aggregation_strategy="simple")
+    assert entities_of(found, text) == [("PER", x) for x in expected]
+    assert [x["entity"] for x in pipeline(text)[:2]] == moves.split()
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": 8}])
+def test_a_pipeline_truncates_nothing_and_lends_its_tokenizer(model, options):
+    tokenizer, text = tiny.wordpiece(), " ".join(WORDS * 4)
+    tokenizer.model_max_length = tiny.POSITIONS
+    model.encoder.name_or_path = ""
+    pipeline = transformers.pipeline("ner", model, tokenizer=tokenizer)
+    found = pipeline(text, aggregation_strategy="first", **options)
+    assert entities_of(found, text) == predicted_entities(model, tokenizer, WORDS * 4)
+    assert pipeline.tokenizer.model_max_length == tiny.POSITIONS
+
+
+def test_the_pipelines_of_other_models_stay_as_they_were():
+    other, tokenizer = tiny.make_classifier(["O", "S-PER"])
+    other.classifier.bias.data[1] = 100
+    tokenizer.model_max_length = 4
+    pipeline = transformers.pipeline("ner", other, tokenizer=tokenizer)
+    (found,) = pipeline("ana in it", aggregation_strategy="simple")
+    assert found["word"] == "ana in"
 
 
 def test_without_a_tokenizer_the_words_must_be_marked(model, tokenizer, batch):
@@ -73,40 +113,6 @@ def test_dynamic_quantization_keeps_the_loss_close(model, batch, layers):
     small = torch.ao.quantization.quantize_dynamic(model, layers)
     assert not list(small.classifier.parameters())
     assert_close(small(**batch).loss, model(**batch).loss, rtol=0.02, atol=0)
-
-
-def trained(model, batch):
-    optimizer = torch.optim.AdamW(hf.parameter_groups(model, 1e-2, head_lr=1e-2, crf_lr=0.1))
-    for _ in range(3):
-        model.train()(**batch).loss.backward()
-        optimizer.step()
-    return model.eval()
-
-
-@pytest.mark.parametrize("options", [{}, {"modules_to_save": ["crf"], "target_modules": ["key"]}])
-def test_lora_trains_and_saves_the_whole_head(model, encoder, batch, tmp_path, options):
-    before = copy.deepcopy(model)
-    adapted = peft.get_peft_model(model, peft.LoraConfig(task_type="TOKEN_CLS", **options))
-    loss = trained(adapted, batch)(**batch).loss
-    assert not torch.equal(adapted.crf.transitions, before.crf.transitions)
-    assert not torch.equal(adapted.lstm.leftward.weight_hh_l0, before.lstm.leftward.weight_hh_l0)
-    adapted.save_pretrained(tmp_path)
-    other_head = hf.CRFForTokenClassification.from_encoder(encoder, tiny.LABELS, 4)
-    loaded = peft.PeftModel.from_pretrained(other_head, tmp_path)
-    assert_close(loaded(**batch).loss, loss)
-    merged = loaded.merge_and_unload()
-    assert merged.state_dict().keys() == before.state_dict().keys()
-    assert_close(merged(**batch).loss, loss)
-
-
-def test_an_adapter_without_the_head_warns_in_training_and_loads_as_saved(model, batch, tmp_path):
-    before = copy.deepcopy(model)
-    config = peft.LoraConfig(task_type="TOKEN_CLS", modules_to_save=["classifier", "score"])
-    adapted = peft.get_peft_model(model, config)
-    with pytest.warns(UserWarning, match=r"modules_to_save=\['lstm', 'crf'\]"):
-        trained(adapted, batch).save_pretrained(tmp_path)
-    loaded = peft.PeftModel.from_pretrained(before, tmp_path)
-    assert_close(loaded(**batch).loss, adapted(**batch).loss)
 
 
 def test_a_model_pickled_with_pytorchs_lstms_runs(model, batch):

@@ -16,27 +16,9 @@ from seqlabel_fast.taggers import Tagger
 from tests.cli.conftest import seqlabel  # noqa: F401
 
 from . import tiny
+from .tiny import make_classifier, save
 
 Auto = transformers.AutoModelForTokenClassification
-
-
-def make_classifier(labels, family="bert"):
-    tokenizer = {"roberta": tiny.byte_level, "t5": tiny.sentencepiece}.get(family, tiny.wordpiece)()
-    config = transformers.AutoConfig.for_model(
-        family,
-        vocab_size=len(tokenizer),
-        id2label=dict(enumerate(labels)),
-        initializer_range=0.5,
-        **tiny.SIZES[family],
-    )
-    torch.manual_seed(0)
-    return Auto.from_config(config).eval(), tokenizer
-
-
-def save(folder, *parts):
-    for part in parts:
-        part.save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")

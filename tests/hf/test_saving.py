@@ -1,5 +1,7 @@
 """Every way to load a saved tagger gives that tagger, or stops with a message."""
 
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -89,12 +91,15 @@ def test_from_encoder_keeps_the_pretrained_weights(model, encoder, saved):
     assert_close(relabelled.encoder.state_dict(), pretrained.state_dict(), rtol=0, atol=0)
 
 
-def test_what_a_checkpoint_lacks_is_initialised_and_the_rest_kept(model, saved, poisoned_memory):
+def test_what_a_checkpoint_lacks_is_refused_or_initialised_on_request(saved, poisoned_memory):
     weights = load_file(saved / "model.safetensors")
     lost = [name for name in weights if name.startswith(("lstm.left", "crf.trans", "classifier.b"))]
     kept = {name: value.clone() for name, value in weights.items() if name not in lost}
     save_file(kept, saved / "model.safetensors")
-    loaded = load(saved).state_dict()
+    for each in (load, transformers.AutoModelForTokenClassification.from_pretrained):
+        with pytest.raises(ValueError, match=r"'crf.transitions'.*ignore_mismatched_sizes=True"):
+            each(saved)
+    loaded = load(saved, ignore_mismatched_sizes=True).state_dict()
     assert all(0 < loaded[name].abs().max() <= 0.5 for name in lost)
     assert_close({name: loaded[name] for name in kept}, kept, rtol=0, atol=0)
 
@@ -128,6 +133,26 @@ def test_the_auto_class_loads_the_whole_tagger(model, saved, batch):
     assert_close(loaded(**batch).logits, model(**batch).logits)
 
 
+def test_an_encoder_that_would_be_partly_random_is_refused(encoder, tmp_path):
+    shutil.copytree(encoder, tmp_path, dirs_exist_ok=True)
+    weights = load_file(encoder / "model.safetensors")
+    kept = {name: x for name, x in weights.items() if not name.startswith("pooler.")}
+    save_file(kept, tmp_path / "model.safetensors")
+    tiny.make_model(tmp_path)
+    save_file({f"net.{name}": x for name, x in kept.items()}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"lacks 'embeddings\.word_embeddings\.weight'.*random"):
+        tiny.make_model(tmp_path)
+    tiny.make_model(tmp_path, ignore_mismatched_sizes=True)
+
+
+def test_weights_that_the_encoder_has_no_place_for_are_refused(saved):
+    assert load(saved, use_crf=False).crf is None
+    weights = {name: x.clone() for name, x in load_file(saved / "model.safetensors").items()}
+    save_file({**weights, "encoder.gate.weight": torch.ones(2)}, saved / "model.safetensors")
+    with pytest.raises(ValueError, match=r"encoder\.gate\.weight"):
+        load(saved)
+
+
 def test_a_bare_encoder_points_to_from_encoder(encoder):
     with pytest.raises(ValueError, match="from_encoder"):
         load(encoder)
@@ -141,7 +166,7 @@ def test_a_missing_encoder_gets_one_line(tmp_path):
 def test_a_missing_extra_is_named(tmp_path):
     code = "import sys; sys.modules['transformers'] = None; import seqlabel_fast.hf"
     last_line = run_python(code, tmp_path).stderr.splitlines()[-1]
-    assert last_line.endswith("pip install 'seqlabel_fast[hf]'")
+    assert last_line.endswith("in the clone's folder, run pip install '.[hf]'")
 
 
 @pytest.mark.slow

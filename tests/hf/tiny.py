@@ -96,3 +96,22 @@ def make_model(encoder, lstm_size=4, **options):
 def labelled(tokenizer):
     ids = [[LABELS.index(tag) for tag in tags] for tags in TAGS]
     return [hf.align(tokenizer, words, tags) for words, tags in zip(WORDS, ids, strict=True)]
+
+
+def make_classifier(labels, family="bert", initializer_range=0.5):
+    tokenizer = {"roberta": byte_level, "t5": sentencepiece}.get(family, wordpiece)()
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        id2label=dict(enumerate(labels)),
+        initializer_range=initializer_range,
+        **SIZES[family],
+    )
+    torch.manual_seed(0)
+    return transformers.AutoModelForTokenClassification.from_config(config).eval(), tokenizer
+
+
+def save(folder, *parts):
+    for part in parts:
+        part.save_pretrained(folder)
+    return folder

@@ -29,4 +29,6 @@ def load_pretrained(
 
 def _need_transformers(name: str) -> None:
     if not find_spec("transformers"):
-        raise ValueError(f"the model {name} needs transformers: install seqlabel_fast[hf]")
+        raise ValueError(
+            f"the model {name} needs transformers: in the clone's folder, run pip install '.[hf]'"
+        )

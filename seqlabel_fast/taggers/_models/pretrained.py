@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from seqlabel_fast.segmentation import Offsets
 
 from .._features import Sentences
 from .model import Scorer, Spec, Transitions
+from .readings import SCHEMES_THAT_CLOSE, Closing, Opening, Reading, mask_of, never_opened
 
 _UNNAMED = re.compile(r"LABEL_\d+")
 # A model that learnt IOB1 opens an entity with I this many times as readily as with B, at least.
@@ -33,21 +36,42 @@ class Pretrained(Scorer):
     def __init__(
         self, name: str, labels: Sequence[str] | None, scheme: str | None, options: dict[str, Any]
     ) -> None:
+        options = dict(options)
+        crf_over = options.pop("crf_over", None)
         classifier = hf.WordClassifier(name, options).eval()
         labels = _labels(classifier.labels, labels, name)
         super().__init__(Spec(name, labels, _scheme(labels, scheme, name)))
         self.classifier = classifier
+        classifier.place_crf(crf_over, self._split_words)
         if scheme is None and self.spec.scheme == "BIO" and self._has_learnt_iob1():
             self.spec = replace(self.spec, scheme="IOB1")
+        self._reading = self._choose_reading()
+        self.spec = replace(self.spec, labels=tuple(self._reading.labels))
 
     def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
         return self.classifier.regroup(text, tokens)
 
     def score(self, sentences: Sentences) -> Tensor:
-        return self.classifier(sentences)
+        return self._reading.emissions(self.classifier, sentences)
 
     def transitions(self) -> Transitions | None:
-        """Our own model's, in which a move that its constraints forbid scores -inf."""
+        found = self._reading.transitions(self._own_transitions())
+        device = self.classifier.network.device
+        return None if found is None else Transitions(*(x.to(device) for x in found))
+
+    def _choose_reading(self) -> Reading:
+        labels, scheme = self.spec.labels, self.spec.scheme
+        if scheme == "BIO" and never_opened(labels):
+            return Opening(labels)
+        if scheme not in SCHEMES_THAT_CLOSE:
+            return Reading(labels)
+        if getattr(self.classifier.crf, "constraints", None) is None:  # or it was trained so
+            with _advice_on_labels(self.spec.name):
+                schemes.allowed_moves(labels, scheme)  # refuses a label that no path can hold
+        return Reading(labels) if self.classifier.is_ours else Closing(labels, scheme)
+
+    def _own_transitions(self) -> Transitions | None:
+        """Those of the model's CRF, in which a move that its constraints forbid scores -inf."""
         if (crf := self.classifier.crf) is None:
             return None
         if (allowed := crf.constraints) is None:
@@ -62,8 +86,7 @@ class Pretrained(Scorer):
         """IOB1 has the labels of BIO. Only the tag with which a model opens entities tells them."""
         sentences = [*map(str.split, _PROBE), *self._own_words()]
         scores, crf = self.classifier(sentences), self.classifier.crf
-        mask = torch.arange(scores.shape[1]) < torch.tensor(list(map(len, sentences)))[:, None]
-        mask = mask.to(scores.device)
+        mask = mask_of(sentences, scores)
         chances = (
             scores.softmax(2) * mask[..., None] if crf is None else crf.marginals(scores, mask)
         )
@@ -75,9 +98,16 @@ class Pretrained(Scorer):
         after_outside = pad(1 - chances[:, :-1, begins + insides].sum(2), (1, 0), value=1)
         openings = (chances * after_outside[..., None]).sum((0, 1))
         # A type with no B is usual in IOB1, where no two of its entities may ever have touched.
-        lacks_begin = any("B" + labels[tag][1:] not in labels for tag in insides)
-        odds = 1 if lacks_begin else _IOB1_ODDS
+        odds = 1 if never_opened(labels) else _IOB1_ODDS
         return bool(openings[insides].sum() > odds * openings[begins].sum())
+
+    def _split_words(self) -> list[list[str]]:
+        """Sentences in which every other word is made of two, and so has several subwords."""
+        joined = (
+            [word + following * (at % 2) for at, (word, following) in enumerate(pairwise(words))]
+            for words in self._own_words()
+        )
+        return [*map(str.split, _PROBE), *filter(None, joined)]
 
     def _own_words(self) -> list[list[str]]:
         """A vocabulary holds names in its model's language and field, which `_PROBE` may not."""
@@ -102,12 +132,18 @@ def _labels(own: list[str], given: Sequence[str] | None, name: str) -> tuple[str
     return tuple(own)
 
 
-def _scheme(labels: tuple[str, ...], named: str | None, name: str) -> str | None:
+@contextmanager
+def _advice_on_labels(name: str) -> Iterator[None]:
     try:
-        scheme = schemes.detect_scheme(labels, named)
+        yield
     except schemes.LabelError as error:
         advice = "`labels=` renames a model's labels in the order of their ids"
         raise schemes.LabelError(f"{name}: {error}; {advice}", error.labels) from None
+
+
+def _scheme(labels: tuple[str, ...], named: str | None, name: str) -> str | None:
+    with _advice_on_labels(name):
+        scheme = schemes.detect_scheme(labels, named)
     # As transformers reads them: O, PER and LOC mark entities, and NOUN and VERB do not.
     is_bare = schemes.are_bare_types(labels) and not any(map(schemes.has_prefix, labels))
     return scheme or ("IO" if is_bare and "O" in labels else None)

@@ -51,7 +51,6 @@ class TransformerModel(Model):
             _LSTM_SIZE if spec.architecture.recurrence else 0,
             use_crf=spec.architecture.crf,
             constraints=spec.constraints() or False,
-            trust_remote_code=False,
         )
         return cls(spec, network, tokenizer)
 
@@ -62,6 +61,7 @@ class TransformerModel(Model):
                 loaded: Any = hf.CRFForTokenClassification.from_pretrained(
                     folder,
                     use_safetensors=True,
+                    local_files_only=True,
                     ignore_mismatched_sizes=True,
                     output_loading_info=True,
                 )
