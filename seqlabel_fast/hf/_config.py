@@ -6,6 +6,7 @@ from typing import Any
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
 from ..constraints import Constraints
+from ..schemes import allowed_moves, moves_among
 
 # True for the labels' scheme, False for none, or the allowed moves as strings of 0 and 1.
 SavedConstraints = bool | dict[str, Any]
@@ -50,6 +51,7 @@ class CRFConfig(PreTrainedConfig):
             raise ValueError(f"lstm_size must be 0 (no BiLSTM) or more, got {lstm_size}")
         if window is not None and window < _SMALLEST_WINDOW:
             raise ValueError(f"window must be at least {_SMALLEST_WINDOW} subwords, got {window}")
+        is_stored = isinstance(text_config, dict)
         if isinstance(text_config, dict):
             text_config = _read_encoder_config(text_config)
         self.text_config = text_config
@@ -60,6 +62,8 @@ class CRFConfig(PreTrainedConfig):
         self.head_dropout = head_dropout
         self.window = window
         super().__init__(**kwargs)
+        if use_crf and constraints is True and not is_stored:
+            allowed_moves(self.labels)  # refuses a label that would never be predicted
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Here, since `from_pretrained` applies its keywords after `__init__`.
@@ -102,7 +106,7 @@ def write_constraints(constraints: Constraints | SavedConstraints | None) -> Sav
 def read_constraints(config: CRFConfig) -> Constraints | None:
     saved = config.constraints
     if isinstance(saved, bool):
-        return Constraints.from_labels(config.labels) if saved else None
+        return Constraints(*moves_among(config.labels)) if saved else None
     transitions = [_flags(row) for row in saved["transitions"]]
     return Constraints(transitions, _flags(saved["start"]), _flags(saved["end"]))
 

@@ -195,6 +195,7 @@ def test_encoder_bilstm_and_crf_export_to_onnx_together(model, tokenizer):
     [
         ({"labels": []}, ValueError, "one or more labels"),
         ({"labels": ["O", "O"]}, ValueError, "each once"),
+        ({"labels": ["O", "I-PER", "B-LOC"]}, ValueError, "Add 'B-PER'"),
         ({"labels": {"O": 0}}, TypeError, "list of strings"),
         ({"constraints": "BIOES"}, TypeError, r"Constraints\.from_labels"),
         ({"constraints": [[1] * 5] * 5}, TypeError, "True, False or a Constraints"),

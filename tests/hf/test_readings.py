@@ -99,3 +99,9 @@ def test_so_it_is_whichever_scheme_is_detected(tmp_path, opening):
     tagger._model.classifier.network.classifier.bias.data[1] += 60
     (result,) = tagger.annotate(["ana maria"])
     assert [(x.type, x.text) for x in result.entities] == [("PER", "ana maria")]
+
+
+def test_a_type_that_could_never_close_is_refused(tagger_that_says):
+    labels = [label for label in labels_of("BIOES") if label != "E-LOC"]
+    with pytest.raises(schemes.LabelError, match=r"can hold 'B-LOC', 'I-LOC'.*`labels=` renames"):
+        tagger_that_says([], labels)

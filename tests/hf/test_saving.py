@@ -64,6 +64,13 @@ def test_head_labels_and_constraints_are_kept(options, encoder, batch, tmp_path,
         assert loaded.crf.decode_only == model.crf.decode_only
 
 
+def test_a_stored_model_opens_with_a_label_that_a_new_one_is_refused(model, tmp_path):
+    model.save_pretrained(tmp_path)
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("B-PER", "B-DAY"))
+    assert load(tmp_path).crf.constraints.start.tolist() == [True, True, False, True, False]
+
+
 def test_constraints_set_on_the_crf_are_saved(model, tmp_path):
     model.crf.constraints = NO_PER_AFTER_O
     model.save_pretrained(tmp_path)
@@ -193,11 +200,6 @@ class OwnTagger(transformers.BertPreTrainedModel):
         self.bert = transformers.BertModel(config, add_pooling_layer=False)
         self.crf = sf.CRF.from_labels(tiny.LABELS, batch_first=True)
         self.post_init()
-
-    def _init_weights(self, module):
-        super()._init_weights(module)
-        if isinstance(module, sf.CRF):
-            module.reset_parameters()
 
 
 def test_a_crf_in_a_users_model_starts_small_and_loads_as_trained(
