@@ -10,12 +10,12 @@ import typer
 from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._texts import read_chunks
-from seqlabel_fast.cli._torch import Device, memory_errors
+from seqlabel_fast.cli._torch import Device, running_a_model
 from seqlabel_fast.cli._views import VIEWS
 from seqlabel_fast.corpus import TEXT_FORMATS, Reader, name_of
 
 
-@memory_errors()
+@running_a_model()
 def annotate(
     model: ModelName,
     file: Annotated[

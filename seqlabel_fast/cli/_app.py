@@ -1,12 +1,16 @@
 """The list of commands. None of their files may import torch until the command runs."""
 
+from typing import Annotated
+
 import typer
 
+from seqlabel_fast import __version__
 from seqlabel_fast.cli._annotate import annotate
 from seqlabel_fast.cli._check import check
 from seqlabel_fast.cli._convert import convert
 from seqlabel_fast.cli._failures import one_line_failures
 from seqlabel_fast.cli._info import info
+from seqlabel_fast.cli._output import open_output
 from seqlabel_fast.cli._score import score
 from seqlabel_fast.cli._tag import tag
 from seqlabel_fast.cli._train import train
@@ -18,6 +22,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        with one_line_failures(), open_output() as stream:
+            stream.write(f"seqlabel_fast {__version__}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the release and exit.")
+    ] = False,
+) -> None:
+    pass
+
 
 for command in (train, tag, annotate, score, convert, info, check):
     # Inside typer, which would otherwise take Ctrl-C and a closed pipe and say nothing.

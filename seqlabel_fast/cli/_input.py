@@ -26,8 +26,9 @@ _ANNOTATE = "`seqlabel annotate` cuts raw text as the model's corpus was cut"
 
 
 class Input:
-    def __init__(self, reader: Reader, file: str, tagger: "Tagger") -> None:
+    def __init__(self, reader: Reader, file: str, tagger: "Tagger", *, characters: bool) -> None:
         self._reader, self._file, self._tagger = reader, file, tagger
+        self._is_cut = characters or reader.format == "chars"  # into characters
         self._is_first, self._has_warned = True, False
 
     def sentences(self) -> Iterator[Sentence]:
@@ -42,8 +43,9 @@ class Input:
             if chunk[0].tags:
                 self._doubt_gold_tags(chunk)
             self._check_token_size(chunk)
-            if not (chunk[0].tags or chunk[0].record or self._has_warned):
-                self._doubt_raw_text(chunk)
+            self._check_feature_columns(chunk)
+            if not (chunk[0].tags or chunk[0].record or self._reader.format):
+                self._check_not_raw(chunk)
         longest = max(chunk, key=lambda sentence: len(sentence.tokens))
         if len(longest.tokens) > _LONG_SENTENCE:
             cause = f"a sentence of {len(longest.tokens)} tokens is tagged whole, in one batch"
@@ -54,12 +56,35 @@ class Input:
                 self._has_warned = True
                 self._warn(sentence.lines[at], self._too_long(sentence.tokens[at]))
 
-    def _doubt_raw_text(self, chunk: list[Sentence]) -> None:
+    def _check_not_raw(self, chunk: list[Sentence]) -> None:
         lines = [x for x in chunk if x.lines[0] == x.lines[-1]]
         raw = [x for x in lines if _WITH_PUNCTUATION.search(" ".join(x.tokens))]
         if raw and _RAW_SHARE * len(raw) >= len(chunk):
             cause = "this looks like raw text, whose punctuation stays on its words here"
-            self._warn(raw[0].lines[0], f"{cause}; {_ANNOTATE}")
+            advice = f"{_ANNOTATE}, and --format text takes these tokens as they are"
+            raise self._error(raw[0].lines[0], f"{cause}; {advice}")
+
+    def _check_feature_columns(self, chunk: list[Sentence]) -> None:
+        """In a labelled file that lacks a column, the gold tags take its place."""
+        from seqlabel_fast.taggers import knows_any
+
+        labels = set(self._tagger.labels)
+        rows = [features for sentence in chunk for features in sentence.features or ()]
+        if chunk[0].tags or not rows:
+            return
+        for known, given in zip(self._tagger.feature_columns, rows[0], strict=True):
+            values = {row[given] for row in rows}
+            tags = (values & labels) - {"O"}
+            if (
+                2 * len(values & labels) > len(values)
+                and tags
+                and not knows_any(self._tagger, known, tags)
+            ):
+                raise self._error(
+                    chunk[0].lines[0],
+                    f"the feature column {given} holds tags, such as {shown(min(tags))}, and did "
+                    "not in training; add the column, or name its place with --feature-columns",
+                )
 
     def _doubt_gold_tags(self, chunk: list[Sentence]) -> None:
         """A few unseen tags are usual, and count as errors."""
@@ -79,20 +104,27 @@ class Input:
             )
 
     def _check_token_size(self, chunk: list[Sentence]) -> None:
-        if self._reader.format == "chars" and not self._tagger.by_character:
-            self._warn(chunk[0].lines[0], "reading characters, but the model learnt from words")
+        from seqlabel_fast.taggers import MODELS
+
+        tagger = self._tagger
+        if self._is_cut:
+            # Nothing says what somebody else's model learnt from.
+            if not tagger.by_character and tagger.name in MODELS:
+                cause = "the model learnt from words; give it those, and not characters"
+                raise self._error(chunk[0].lines[0], cause)
+            return
         tokens = [
             x for sentence in chunk for x in zip(sentence.tokens, sentence.lines, strict=True)
         ]
-        by_character = self._tagger.by_character
-        long = [x for x in tokens if (x[0][1:] if by_character else _RUNNING_TEXT.search(x[0]))]
-        if 2 * sum(len(x) for x, _ in long) <= sum(len(x) for x, _ in tokens):
-            return
-        token, line = long[0]
-        if self._reader.format is None and not chunk[0].tags:
-            raise CorpusError(self._place(line, self._too_long(token)))
-        self._has_warned = True
-        self._warn(line, self._too_long(token))
+        long = [x for x in tokens if self._is_too_long(x[0])]
+        if 2 * sum(len(x) for x, _ in long) > sum(len(x) for x, _ in tokens):
+            token, line = long[0]
+            raise self._error(line, self._too_long(token))
+
+    def _is_too_long(self, token: str) -> bool:
+        if self._tagger.by_character:
+            return len(token) > 1 and len(self._tagger.segmenter.tokens(token)) > 1
+        return bool(_RUNNING_TEXT.search(token))
 
     def _too_long(self, token: str) -> str:
         if self._tagger.by_character:
@@ -106,6 +138,9 @@ class Input:
 
     def _warn(self, line: int, cause: str) -> None:
         warnings.warn(self._place(line, cause), CorpusWarning, stacklevel=2)
+
+    def _error(self, line: int, cause: str) -> CorpusError:
+        return CorpusError(self._place(line, cause))
 
     def _place(self, line: int, cause: str) -> str:
         return f"{name_of(self._file)}:{line}: {cause}"

@@ -1,6 +1,5 @@
 """`seqlabel tag`."""
 
-import warnings
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,7 @@ from seqlabel_fast.cli._input import Input
 from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._reading import FeatureColumns, parse_column, parse_columns, with_reader
-from seqlabel_fast.cli._torch import Characters, Device, memory_errors
+from seqlabel_fast.cli._torch import Characters, Device, running_a_model
 from seqlabel_fast.corpus import Reader, Sentence, Writer, format_of, in_chunks, name_of, with_keys
 from seqlabel_fast.segmentation import into_characters
 
@@ -22,7 +21,7 @@ _DIGITS = 4  # of a confidence
 
 
 @with_reader
-@memory_errors()
+@running_a_model()
 def tag(
     reader: Reader,
     folder: ModelName,
@@ -50,11 +49,12 @@ def tag(
     )
     format = "jsonl" if as_json else format_of(output)
     if format is None and output and output.suffix.lower() == ".conllu":
-        warnings.warn(f"{output} gets columns of tokens and tags, not CoNLL-U", stacklevel=1)
+        raise ValueError(f"{output}: tag writes columns or JSON, not CoNLL-U; choose another name")
     columns = _feature_columns(tagger, feature_columns)
     if columns and characters:
         raise ValueError("the model's features belong to whole tokens; leave out --characters")
-    source = Input(replace(reader, scheme=tagger.scheme, feature_columns=columns), file, tagger)
+    reader = replace(reader, scheme=tagger.scheme, feature_columns=columns)
+    source = Input(reader, file, tagger, characters=characters)
     writer = Writer(format, name_of(file))
     sentences = source.sentences()
     if characters:
@@ -92,9 +92,7 @@ def _feature_columns(tagger: "Tagger", given: str | None) -> tuple[int | str, ..
 def _in_characters(sentence: Sentence, scheme: str | None) -> Sentence:
     tokens, lines = into_characters(sentence.tokens, list(map(str, sentence.lines)), None)
     tags = sentence.tags and into_characters(sentence.tokens, sentence.tags, scheme)[1]
-    parted = Sentence(tokens, tags, None, list(map(int, lines)))
-    parted.record = sentence.record
-    return parted
+    return Sentence(tokens, tags, None, list(map(int, lines)), record=sentence.record)
 
 
 def _tokens(sentence: Sentence, tagger: "Tagger") -> list[Any]:
@@ -107,7 +105,7 @@ def _tokens(sentence: Sentence, tagger: "Tagger") -> list[Any]:
 
 
 def _with_tags(sentence: Sentence, predicted: list[str]) -> Sentence:
-    return sentence._replace(predicted=predicted)
+    return replace(sentence, predicted=predicted)
 
 
 def _with_details(sentence: Sentence, prediction: "Prediction") -> Sentence:
@@ -118,6 +116,4 @@ def _with_details(sentence: Sentence, prediction: "Prediction") -> Sentence:
             for span in prediction.spans
         ],
     }
-    tagged = _with_tags(sentence, prediction.tags)
-    tagged.record = with_keys(sentence.record, details)
-    return tagged
+    return replace(sentence, predicted=prediction.tags, record=with_keys(sentence.record, details))

@@ -1,6 +1,8 @@
 """What the commands that run a model share."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -17,6 +19,15 @@ _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|Cannot allocate memory|bad[_ ]alloc"
     r"|failed to map segment"
 )
+
+
+@contextmanager
+def running_a_model() -> Iterator[None]:
+    # Idle threads that spin take the cores of other programs. OpenMP reads this as torch loads.
+    if "torch" not in sys.modules:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    with memory_errors():
+        yield
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import typer
 
 from seqlabel_fast import schemes
 from seqlabel_fast.cli._reading import FeatureColumns, parse_columns, with_reader
-from seqlabel_fast.cli._torch import Characters, Device, memory_errors
+from seqlabel_fast.cli._torch import Characters, Device, running_a_model
 from seqlabel_fast.corpus import Reader
 
 
@@ -18,7 +18,7 @@ def _tuning(help: str, metavar: str = "N") -> Any:
 
 
 @with_reader
-@memory_errors()
+@running_a_model()
 def train(
     reader: Reader,
     file: Annotated[
@@ -30,11 +30,12 @@ def train(
         typer.Option(metavar="FILE", help="To choose the best epoch by; else a tenth of TRAIN."),
     ] = None,
     model: Annotated[
-        str,
+        str | None,
         typer.Option(
-            metavar="NAME", help="crf, rnn, bilstm, bilstm-crf, bert, bert-crf or bert-bilstm-crf."
+            metavar="NAME",
+            help="crf, rnn, bilstm, bilstm-crf (the default), bert, bert-crf or bert-bilstm-crf.",
         ),
-    ] = "bilstm-crf",
+    ] = None,
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A trained model's folder to go on from.")
     ] = None,

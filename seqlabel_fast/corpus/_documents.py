@@ -54,9 +54,7 @@ def sentences_of(document: Document, scheme: str | None) -> Iterator[Sentence]:
     for first, stop in pairwise([*firsts, len(tokens)]):
         gold, predicted, *_ = *(_in(scheme, x[first:stop], document) for x in columns), None
         words = [document.text[start:end] for start, end in tokens[first:stop]]
-        tagged = Sentence(words, gold, predicted, [document.line] * len(words))
-        tagged.record = document.record
-        yield tagged
+        yield Sentence(words, gold, predicted, [document.line] * len(words), record=document.record)
 
 
 def _tags(document: Document, entities: list[Entity], starts: list[int]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 from seqlabel_fast.corpus._documents import Document
@@ -39,7 +40,7 @@ def pair_sentences(
                     f"sentence {number} has {len(left.tokens)} gold tokens and "
                     f"{len(right.tokens)} predicted; the files part at {place}{earlier}"
                 )
-        yield left._replace(predicted=right.tags)
+        yield replace(left, predicted=right.tags)
     if differing:
         message = f"the tokens' text differs at {first_difference} ({differing} in all)"
         warnings.warn(message, CorpusWarning, stacklevel=2)

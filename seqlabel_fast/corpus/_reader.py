@@ -166,8 +166,7 @@ class Reader(Options):
                     parser.source.warn(1, f"only the tokens and their tags are written as {format}")
                 for sentence in sentences:
                     pending.clear()
-                    changed = sentence._replace(tags=change(sentence.tags or []))
-                    changed.record = sentence.record
+                    changed = replace(sentence, tags=change(sentence.tags or []))
                     yield from writer.text([changed]).split("\n")[:-1]
                 return
             for sentence in sentences:

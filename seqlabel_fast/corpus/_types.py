@@ -1,9 +1,9 @@
 """What every format's reader takes and gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from seqlabel_fast.corpus._source import File
 
@@ -12,17 +12,9 @@ Column = int | str
 NO_TOKEN = "<no token>"  # stands for each word of a file that holds only tags
 
 
-class _Lists(NamedTuple):
-    tokens: list[str]
-    tags: list[str] | None
-    predicted: list[str] | None
-    lines: list[int]
-
-
-class Sentence(_Lists):
+@dataclass
+class Sentence:
     """One or more tokens. Each list has an item a token; `lines` holds their line numbers.
-
-    It unpacks as `(tokens, tags, predicted, lines)`, and has two attributes besides.
 
     Attributes:
         features: with `Reader(feature_columns=...)`, a dict for each token from a column's name
@@ -30,8 +22,12 @@ class Sentence(_Lists):
         record: the JSON object that the sentence came from.
     """
 
-    features: list[dict[str, Any]] | None = None
-    record: dict[str, Any] | None = None
+    tokens: list[str]
+    tags: list[str] | None
+    predicted: list[str] | None
+    lines: list[int]
+    features: list[dict[str, Any]] | None = field(default=None, repr=False)
+    record: dict[str, Any] | None = field(default=None, repr=False)
 
 
 class Need(Enum):

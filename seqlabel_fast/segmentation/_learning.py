@@ -21,7 +21,10 @@ from seqlabel_fast.segmentation._pieces import (
 Corpus = Sequence[Sequence[str]]
 
 MAX_JOINED = 32  # characters in a word that is made of pieces
+# These give nothing of a corpus away, so one example is enough.
+KNOWN_CLITICS = frozenset(["n't", "'s", "'m", "'d", "'ll", "'re", "'ve", "l'", "d'"])
 
+_MIN_LISTED = 3  # occurrences of a word that is stored in clear
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
 # Tokens do not show whether a space stood between them, as in "Oslo - Rome". So a shape is taken
 # to be whole although it is found apart this many times as often.
@@ -32,7 +35,10 @@ _CUT_SHAPES = {"a.a", "X.X", "x.x", "a:a", "a_a", "0.0", "0,0", "..", "--", "!!"
 
 
 def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Segmenter`. The `usual` rules stay wherever the corpus is silent."""
+    """The fields of a `Segmenter`. The `usual` rules stay wherever the corpus is silent.
+
+    They are stored as text, so they name no word that is rare, or that a shape can stand for.
+    """
     counts = Counter(chain.from_iterable(corpus))
     usable = {x: n for x, n in counts.items() if RUN.fullmatch(x) and x == encodable(x)}
     if _is_of_characters(corpus, usable):
@@ -52,10 +58,14 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
         corpus, shape_of, {*joined_shapes, *cuttable, *usual["whole_shapes"]}
     )
     cut = {x for x in cuttable if shapes_apart[x] > _OUTNUMBERED * (shapes[x] + 1)}
-    whole = {x for x, n in joined_shapes.items() if n > 1 and _SPACED * n > shapes_apart[x]}
+    whole = {x for x, n in joined_shapes.items() if _SPACED * (n - 1) >= shapes_apart[x]}
     whole |= {x for x in usual["whole_shapes"] if _SPACED * shapes[x] >= shapes_apart[x]}
     exceptions = {x: n for x, n in usable.items() if shape_of[x] in cut and atoms(x)[1:]}
-    words = _totals({**joined, **exceptions}, folded)
+    unshaped = {x: n for x, n in joined.items() if x not in marked or shape_of[x] not in whole}
+    words = _totals({x: n for x, n in (unshaped | exceptions).items() if _is_wordlike(x)}, folded)
+    words = Counter(
+        {x: n for x, n in words.items() if n >= _MIN_LISTED or x in usual["whole_words"]}
+    )
     words_apart = _count_apart(
         corpus, {x: folded(x) for x in counts}, {*words, *usual["whole_words"]}
     )
@@ -77,6 +87,10 @@ def _is_of_characters(corpus: Corpus, counts: dict[str, int]) -> bool:
     letters = {x for x in counts if len(x) == 1 and x.isascii() and x.isalnum()}
     spelt_out = sum(a in letters and b in letters for x in corpus for a, b in pairwise(x))
     return spelt_out >= sum(n for x, n in longer.items() if x.isascii())
+
+
+def _is_wordlike(token: str) -> bool:
+    return not any(x.isdigit() or x == "@" for x in token) and not LINK.search(token)
 
 
 def _has_touching_words(token: str) -> bool:
@@ -117,5 +131,6 @@ def _clitics(words: Counter[str], usual: Collection[str]) -> frozenset[str]:
         for part in {f"{head}'", f"'{tail}", f"{head[-1:]}'{tail}"} - {word}:
             attached[part] += count
     candidates = (x for x in elided if x == "n't" or "'" in (x[0], x[-1]))
-    found = frozenset(x for x in candidates if elided[x] > attached[x])
+    common = (x for x in candidates if elided[x] >= _MIN_LISTED or x in KNOWN_CLITICS)
+    found = frozenset(x for x in common if elided[x] > attached[x])
     return found.union(x for x in usual if not attached[x])

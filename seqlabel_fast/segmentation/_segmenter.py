@@ -62,7 +62,7 @@ class Segmenter:
 
     @classmethod
     def learn(cls, corpus: Corpus) -> "Segmenter":
-        """One that cuts as these sentences, each a list of tokens, were cut.
+        """One that cuts as these sentences, each a list of tokens, were cut. It holds no rare word.
 
         Example:
             >>> Segmenter.learn([["I", "do", "n't"]]).tokens("We won't.")

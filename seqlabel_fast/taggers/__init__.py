@@ -1,6 +1,5 @@
 """Ready-made taggers: train one on labelled sentences, keep it in a folder, and tag with it."""
 
-from seqlabel_fast.taggers import _pickles
 from seqlabel_fast.taggers._models import MODELS
 from seqlabel_fast.taggers._models import exercise_tables as exercise_tables  # for the commands
 from seqlabel_fast.taggers._results import (
@@ -13,6 +12,7 @@ from seqlabel_fast.taggers._results import (
 from seqlabel_fast.taggers._storage import ModelError
 from seqlabel_fast.taggers._storage import OutputFolder as OutputFolder  # for the commands
 from seqlabel_fast.taggers._tagger import Tagger
+from seqlabel_fast.taggers._tagger import knows_any as knows_any  # for the commands
 from seqlabel_fast.taggers._training import train
 
 __all__ = [
@@ -26,5 +26,3 @@ __all__ = [
     "Tagger",
     "train",
 ]
-
-_pickles.keep_old_names()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from seqlabel_fast.corpus import in_chunks
 from seqlabel_fast.segmentation import Offsets
+from seqlabel_fast.taggers._features import refuse_table
 from seqlabel_fast.taggers._results import Annotation, Entity, Prediction, TaggedToken
 
 _CHUNK_CHARACTERS = 250_000  # of texts that are cut and tagged together
@@ -16,6 +17,7 @@ def annotations(
 ) -> list[Annotation]:
     if isinstance(texts, str | bytes | Mapping):
         raise TypeError(f"expected a list of texts, such as [text], got {texts!r:.60}")
+    refuse_table(texts, "a list of texts")
     found = []
     for chunk in in_chunks(map(_checked, texts), len, _CHUNK_CHARACTERS):
         results = [Annotation(text=text, tokens=[], entities=[]) for text in chunk]

@@ -1,10 +1,12 @@
 """Tag sentences with a trained model."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,15 +19,26 @@ from seqlabel_fast.taggers._annotation import annotations
 from seqlabel_fast.taggers._batches import tagging_batches
 from seqlabel_fast.taggers._devices import tagging_defaults, usable_device
 from seqlabel_fast.taggers._entities import RunProbability, entity_probabilities
-from seqlabel_fast.taggers._features import WORD, GivenSentence, Token, features_of, token_list
-from seqlabel_fast.taggers._models import Scorer, load_pretrained
+from seqlabel_fast.taggers._features import (
+    OWN,
+    WORD,
+    GivenSentence,
+    OwnFeatures,
+    Token,
+    features_of,
+    token_list,
+    token_of,
+)
+from seqlabel_fast.taggers._models import Network, Scorer, load_pretrained
 from seqlabel_fast.taggers._results import Annotation, PredictedSpan, Prediction
 from seqlabel_fast.taggers._storage import MANIFEST, load_model
+from seqlabel_fast.taggers._threads import yielding_threads
 
 Result = TypeVar("Result")
 
 # Tokens sorted at once: enough to find sentences of like length, and little to hold in memory.
 _CHUNK_TOKENS = 50_000
+_MANY_TOKENS = 5_000  # which take long enough to hide the start of a few threads
 
 
 class Tagger:
@@ -63,12 +76,6 @@ class Tagger:
         self._model = model.eval()
         self._score = model.for_tagging()
         self._chain = _chain_of(model, self._device)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set_model(
-            state["_model"]
-        )  # an earlier release derived other private attributes from it
-        vars(self).update({name: x for name, x in state.items() if not name.startswith("_")})
 
     @classmethod
     def load(
@@ -197,7 +204,10 @@ class Tagger:
         for chunk in in_chunks(map(self._tokens, sentences), len, _CHUNK_TOKENS):
             lengths = list(map(len, chunk))
             found: dict[int, Result] = {}
-            with torch.inference_mode(), tagging_defaults(self._device):
+            if self.has_features:
+                self._model.check(chunk)
+            threads = yielding_threads() if sum(lengths) >= _MANY_TOKENS else nullcontext()
+            with torch.inference_mode(), tagging_defaults(self._device), threads:
                 for indices in tagging_batches(lengths, self._model.tagging_tokens):
                     emissions = self._score([chunk[index] for index in indices])
                     decoded = decode(emissions, [lengths[index] for index in indices])
@@ -221,22 +231,47 @@ class Tagger:
             )
         return tokens
 
+    def _best(self, emissions: Tensor, lengths: list[int], mask: Tensor | None) -> Tensor:
+        """(B, T) tags, of which no sentence's score is NaN or infinite."""
+        if self._chain:
+            tags, scores = functional.crf_viterbi(emissions, mask=mask, **self._chain)
+        else:
+            scores, tags = emissions.max(2)
+            if math.isfinite(scores.sum()):
+                return tags
+            scores = (scores if mask is None else scores.where(mask, 0)).sum(1, dtype=torch.float32)
+        for row, (length, score) in enumerate(zip(lengths, scores.tolist(), strict=True)):
+            if math.isfinite(score):
+                continue
+            if self._chain and emissions[row, :length].isfinite().all() and score < 0:
+                raise ValueError(
+                    f"no legal {self.scheme} sequence of the model's labels, "
+                    f"{schemes.listed(self.labels)}, has the length {length}; train it on "
+                    "sentences that also have O or spans of one token"
+                )
+            raise ValueError(
+                f"the model's scores for a sentence of {length} tokens are not finite; its weights "
+                "are damaged, or overflow in their precision or on the values of its features"
+            )
+        return tags
+
     def _tag(self, emissions: Tensor, lengths: list[int]) -> list[list[str]]:
-        if not self._chain:
-            return self._names(emissions.argmax(2).tolist(), lengths)
-        paths = functional.crf_decode(emissions, mask=_mask(emissions, lengths), **self._chain)
-        return self._names(paths, lengths)
+        mask = _mask(emissions, lengths)
+        if self._chain:
+            with suppress(ValueError):  # whose cause `_best` then gives in a tagger's terms
+                paths = functional.crf_decode(emissions, mask=mask, **self._chain)
+                return self._names(paths, lengths)
+        return self._names(self._best(emissions, lengths, mask).tolist(), lengths)
 
     def _predict(
         self, emissions: Tensor, lengths: list[int], *, as_entities: bool = False
     ) -> list[Prediction]:
         """`as_entities`: a span's confidence also asks that the tags around it end it there."""
         chain = {**self._chain, "mask": _mask(emissions, lengths)}
-        if self._chain:
-            best = functional.crf_viterbi(emissions, **chain).tags
-            marginals = functional.crf_marginals(emissions, **chain)
-        else:
-            best, marginals = emissions.argmax(2), emissions.softmax(2)
+        best = self._best(emissions, lengths, chain["mask"])
+        marginals = (
+            functional.crf_marginals(emissions, **chain) if self._chain else emissions.softmax(2)
+        )
         paths = [path[:length] for path, length in zip(best.tolist(), lengths, strict=True)]
         confidences = _probabilities(marginals.gather(2, best.clamp(min=0)[..., None])[..., 0])
         marks = self._span_labels
@@ -271,6 +306,13 @@ def tagger_of(model: Scorer, kind: type[Tagger] = Tagger) -> Tagger:
     return tagger
 
 
+def knows_any(tagger: Tagger, key: str, values: Iterable[str]) -> bool:
+    """Whether a model that `has_features` has learnt any of these values of one."""
+    known = cast(Network, tagger._model).vocabularies[OWN]
+    token = token_of({key: list(values)}, "the features")
+    return bool(known.rows(OwnFeatures.of([[token]]).keys).any())
+
+
 @torch.no_grad()
 def _chain_of(model: Scorer, device: torch.device) -> dict[str, Any]:
     """The arguments of the CRF functions; none if each token's tag stands alone."""
@@ -300,5 +342,4 @@ def _mask(emissions: Tensor, lengths: list[int]) -> Tensor | None:
 
 
 def _probabilities(values: Tensor) -> list[Any]:
-    # A sentence may have no legal path: one word, say, where every label needs a neighbour.
-    return values.nan_to_num(0).clamp(0, 1).tolist()
+    return values.clamp(0, 1).tolist()

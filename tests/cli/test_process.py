@@ -115,3 +115,7 @@ def test_termination_leaves_no_partial_file(tmp_path):
         process.stdin.close()
         assert process.wait() == 143
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_version_is_the_packages(seqlabel):
+    assert seqlabel("--version") == (0, f"seqlabel_fast {sf.__version__}\n", "")

@@ -141,3 +141,17 @@ def test_characters_keep_their_words_spans(tags, scheme, expected):
     tokens, spread = into_characters(["北京", "e\u0301", "a b", "\u3000"], tags.split(), scheme)
     assert tokens == ["北", "京", "e\u0301", "a", "b", "\u3000"]
     assert spread == expected.split()
+
+
+def test_only_common_words_that_no_shape_covers_are_listed():
+    common = learnt(
+        "a co-op", "Capt. Li", "call 555/0199 or bo@host", *["aa - bb . 1 / 2 xx @ yy"] * 20
+    )
+    assert common.whole_words - Segmenter().whole_words == {"co-op", "capt."}
+    assert learnt("dua anak-anak").whole_words == Segmenter().whole_words
+    rare = learnt("a co-op", "dell' Italia", *["aa - bb"] * 20, times=2)
+    assert (rare.whole_words, rare.clitics) == (Segmenter().whole_words, Segmenter().clitics)
+
+
+def test_one_token_teaches_a_shape_that_is_never_found_apart():
+    assert cut("call +1-555-0100", learnt("ring +47-22-33", times=1)) == "call +1-555-0100"

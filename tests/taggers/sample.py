@@ -17,8 +17,10 @@ from seqlabel_fast.taggers._training.sources import collect
 ROOT = Path(__file__).parents[2]
 TRAIN, DEV, TEST = (ROOT / "examples" / "sample" / f"{x}.txt" for x in ("train", "dev", "test"))
 NETWORKS = ("crf", "rnn", "bilstm", "bilstm-crf")
-PAIRS = [sentence[:2] for sentence in Reader().read(TRAIN)]
-TOKENS, TAGS = map(list, zip(*(sentence[:2] for sentence in Reader().read(TEST)), strict=True))
+PAIRS = [(sentence.tokens, sentence.tags) for sentence in Reader().read(TRAIN)]
+TOKENS, TAGS = map(
+    list, zip(*((sentence.tokens, sentence.tags) for sentence in Reader().read(TEST)), strict=True)
+)
 
 
 @contextmanager

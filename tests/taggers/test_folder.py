@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -198,6 +199,19 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     refusal = pytest.raises(FileExistsError, match="another run is training")
     with OutputFolder(tmp_path).locked(resume=False, overwrite=False), refusal:
         train(tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "error", [OSError(errno.ENOLCK, "No locks"), NotImplementedError("No locks")]
+)
+def test_training_does_not_go_on_without_its_lock(tmp_path, monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr("filelock.FileLock.acquire", fail)
+    with pytest.raises(OSError, match=r"cannot lock the folder against other runs \(No locks\)"):
+        train(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_is_not_taken_for_the_folder(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import time
 from itertools import count
@@ -94,7 +95,11 @@ def works(folder):
         return False
     words = ["Ana", "left", "Oslo"]
     tokens = [{"word": x, "size": len(x)} for x in words] if tagger.has_features else words
-    (prediction,) = tagger.predict([tokens])
+    try:
+        (prediction,) = tagger.predict([tokens])
+    except ValueError as error:  # weights may be finite and yet overflow, or keys be others
+        assert re.search("are not finite|knows none of", str(error))  # noqa: PT017
+        return False
     assert set(prediction.tags) <= set(tagger.labels)
     assert all(0 <= confidence <= 1 for confidence in prediction.confidences)
     return True

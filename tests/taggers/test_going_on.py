@@ -1,5 +1,6 @@
 """`init`: a trained model goes on with new data."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,11 +9,13 @@ import torch
 from seqlabel_fast.taggers import Tagger
 from seqlabel_fast.taggers._features import token_list
 from seqlabel_fast.taggers._storage import load_model
+from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, outcome, random_network, train
 from tests.taggers.test_resuming import interrupt
 from tests.taggers.test_stored_models import STORED
 
 NEW = [(["We", "met", "on", day], ["O", "O", "O", "B-DAY"]) for day in ["Zonday", "Quizday"] * 4]
+MIXED = NEW + PAIRS[:4]
 
 
 def scores(network, sentences):
@@ -46,7 +49,7 @@ def test_a_grown_model_begins_with_the_old_scores_for_the_old_labels(name):
 @pytest.mark.parametrize("name", ["crf", "bilstm-crf"])
 def test_a_model_learns_a_new_label_and_keeps_what_it_knew(trained, tmp_path, name):
     first = Tagger.load(trained(name))
-    options = {"init": trained(name), "model": "bilstm-crf", "epochs": 8}
+    options = {"init": trained(name), "model": None, "epochs": 8}
     tagger = train(tmp_path, NEW + PAIRS[:8], dev=NEW, **options)
     assert (tagger.name, tagger.labels) == (name, ("B-DAY", *first.labels))
     assert tagger.tag([NEW[0][0]]) == [NEW[0][1]]
@@ -56,9 +59,12 @@ def test_a_model_learns_a_new_label_and_keeps_what_it_knew(trained, tmp_path, na
 
 
 def test_a_model_of_format_1_gains_features_and_may_replace_itself(tmp_path):
-    pairs = [([{"word": x, "day": x[-3:] == "day"} for x in tokens], tags) for tokens, tags in NEW]
+    pairs = [
+        ([{"word": x, "day": x[-3:] == "day"} for x in tokens], tags) for tokens, tags in MIXED
+    ]
     options = {"dev": None, "model": "bilstm-crf"}
-    train(tmp_path, NEW, init=STORED[0], **options)
+    with pytest.warns(UserWarning, match="stored hashes of rare words"):
+        train(tmp_path, MIXED, init=STORED[0], **options)
     assert train(tmp_path, pairs, init=tmp_path, overwrite=True, **options).has_features
     with pytest.raises(ValueError, match="learnt from features beside the words, but these"):
         train(tmp_path / "next", NEW, init=tmp_path, **options)
@@ -78,6 +84,13 @@ def test_such_a_run_resumes_only_from_the_same_initial_model(trained, folder, tm
     ("tags", "options", "message"),
     [
         ("O B-PER", {"model": "rnn"}, "holds a crf, which cannot become a rnn"),
+        ("O B-PER", {"model": "bilstm-crf"}, "holds a crf, which cannot become a bilstm-crf"),
+        ("O B-per", {}, "have 'B-per' where the model of `init=` has 'B-PER'"),
+        ("B-LOC B-per", {}, "have 'B-per' where"),
+        ("B-LOC B_PER", {}, "have 'B_PER' where"),
+        ("O B-PERSON", {}, "which it would forget"),
+        ("O O", {}, "which it would forget"),
+        ("O B-PER", {"characters": True}, "learnt from words, but these tokens are characters"),
         ("O B-PER", {"vectors": "x"}, "keeps its own encoder or vectors"),
         ("PRON VERB", {}, "for another task, train a new model"),
         ("O S-PER", {"scheme": "BIO"}, "BIO has only the prefixes"),
@@ -90,16 +103,46 @@ def test_data_or_options_that_do_not_fit_the_model_are_refused(
         train(tmp_path, [(["Hi", "Ana"], tags.split())], init=trained("crf"), **options)
 
 
-@pytest.mark.parametrize("tags", ["B-DAY E-DAY S-DAY O", "B-DAY L-DAY U-DAY O"])
-def test_spans_in_another_scheme_are_learnt_in_the_models(trained, tmp_path, tags):
-    pairs = [(["Good", "Zonday", "Quizday", "then"], tags.split())] * 4
+@pytest.mark.parametrize(
+    ("tags", "scheme"),
+    [
+        ("B-DAY E-DAY S-LOC O", None),
+        ("B-DAY L-DAY U-LOC O", None),
+        ("B-DAY E-DAY S-LOC O", "BIOES"),
+    ],
+)
+def test_spans_in_another_scheme_are_learnt_in_the_models(trained, tmp_path, tags, scheme):
+    pairs = [(["Good", "Zonday", "Oslo", "then"], tags.split())] * 4
     with pytest.warns(UserWarning, match="repaired 8 (training|development) tags .* in BIO"):
-        tagger = train(tmp_path, pairs, init=trained("crf"), dev=pairs, epochs=8)
-    assert tagger.tag([pairs[0][0]]) == [["B-DAY", "I-DAY", "B-DAY", "O"]]
+        tagger = train(tmp_path, pairs, init=trained("crf"), dev=pairs, scheme=scheme, epochs=8)
+    assert (tagger.scheme, tagger.tag([pairs[0][0]])) == ("BIO", [["B-DAY", "I-DAY", "B-LOC", "O"]])
+
+
+def test_a_model_of_characters_does_not_go_on_with_words(tmp_path):
+    train(tmp_path / "first", characters=True, epochs=1)
+    with pytest.raises(ValueError, match="these tokens are words; pass `characters=True`"):
+        train(tmp_path / "next", init=tmp_path / "first")
+
+
+def test_a_run_that_replaces_its_initial_model_ends_once(folder, tmp_path, monkeypatch):
+    options = {"sentences": MIXED, "overwrite": True, "resume": True}
+    whole = shutil.copytree(folder, tmp_path / "whole")
+    train(whole, init=whole, **options)
+    interrupt(folder, 2, init=folder, **options)
+    train(folder, init=folder, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_learn", None)
+        train(folder, init=folder / ".." / folder.name, **options)
+    assert outcome(folder) == outcome(whole)
+    train(folder, MIXED, init=folder, overwrite=True)
+    assert outcome(folder) != outcome(whole)
 
 
 def test_the_command_takes_several_files_and_a_model(seqlabel, trained):
-    files = {"a": "on O\nZonday B-DAY\n", "b.jsonl": '{"tokens": ["Vega"], "tags": ["B-STAR"]}\n'}
+    files = {
+        "a": "Ana B-PER\nZonday B-DAY\n",
+        "b.jsonl": '{"tokens": ["Vega"], "tags": ["B-STAR"]}\n',
+    }
     result = seqlabel(
         "train", *files, "--init", trained("crf"), "--out", "m", "--epochs", 1, **files
     )

@@ -41,10 +41,22 @@ def test_running_text_for_a_model_of_words_is_refused_or_doubted(tag, text):
     status, out, error = tag(text)
     assert (status, out) == (1, "")
     assert "part its words with spaces" in error
-    for result in (tag(text, "--format", "text"), tag("Ana left Oslo today\n" * 9 + text)):
-        assert result.status == 0
-        assert "looks like running text" in result.err
-    assert "the model learnt from words" in tag(text, "--format", "chars").err
+    assert tag(text, "--format", "text")[:2] == (1, "")
+    among_words = tag("Ana left Oslo today\n" * 9 + text)
+    assert among_words.status == 0
+    assert "looks like running text" in among_words.err
+    for options in ["--format", "chars"], ["--format", "text", "--characters"]:
+        status, out, error = tag(text, *options)
+        assert (status, out) == (1, "")
+        assert "the model learnt from words" in error
+
+
+def test_labelled_words_for_a_model_of_characters_are_refused(seqlabel, characters):
+    text = "在 O\n北京 B-LOC\n"
+    status, out, error = seqlabel("tag", characters, "-", stdin=text)
+    assert (status, out) == (1, "")
+    assert "or else --characters" in error
+    assert seqlabel("tag", characters, "-", "--characters", stdin=text).status == 0
 
 
 @pytest.mark.parametrize(
@@ -120,8 +132,9 @@ def test_an_output_that_is_a_loop_of_links_is_named(tag):
     assert tag("Ana left", "--output", "loop").err.startswith("seqlabel: error: loop: ")
 
 
-def test_an_output_named_as_conllu_is_said_to_be_columns(tag):
+def test_an_output_named_as_conllu_is_refused(tag):
     assert "not CoNLL-U" in tag("Ana left", "--output", "out.conllu").err
+    assert not Path("out.conllu").exists()
 
 
 @pytest.mark.parametrize("output", ["out.txt", "out.csv", "out.jsonl"])
@@ -143,7 +156,11 @@ def test_json_keeps_the_inputs_other_keys(tag):
 
 @pytest.mark.parametrize("text", ["Ana left Paris, she said\n", "Bo sings.\n", '{"text": "Ana"}'])
 def test_raw_text_is_sent_to_annotate(tag, text):
-    assert "`seqlabel annotate`" in tag(text).err
+    status, out, error = tag(text)
+    assert (status, out) == (1, "")
+    assert "`seqlabel annotate`" in error
+    status, _, error = tag(text, "--format", "text")
+    assert (status, error) == (0, "")
 
 
 def test_a_file_with_no_sentence_breaks_is_doubted(tag, monkeypatch):

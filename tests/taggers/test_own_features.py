@@ -84,7 +84,7 @@ def test_each_kind_of_value_gives_the_features_that_python_crfsuite_makes():
 
 def test_a_feature_is_divided_by_its_largest_size_in_training(tmp_path):
     tokens = [{"small": 0.5, "large": np.int64(-40)}, {"large": np.float32(10), "b": "c"}]
-    network = train(tmp_path, [(tokens, ["A", "B"])], dev=None)._model
+    network = train(tmp_path, [(tokens, ["A", "B"])] * 3, dev=None)._model
     encoded = network.encode([token_list([{"small": 0.25, "large": 80}], "it")])
     assert encoded.own.values.tolist() == pytest.approx([0.25 * 8**0.5, 2 * 8**0.5])
 
@@ -150,12 +150,52 @@ def test_further_columns_of_a_file_are_features_in_training_and_tagging(seqlabel
     ]:
         result = seqlabel("tag", "m", "-", *more, stdin=rows(test, layout))
         assert result == (0, rows(test, expected), "")
-    assert "knows none of these" in seqlabel("tag", "m", "-", stdin=rows(test, "{word} {tag}")).err
     for text, more, message in [
         ("Oslo\nis\n", [], "column"),
+        (rows(test, "{word} {tag}"), [], "the feature column 2 holds tags, such as 'B-LOC'"),
+        (rows(test, "{word} NOUN {tag}"), [], "knows none of these tokens' features"),
         ("Oslo city\n", ["--characters"], "leave out --characters"),
         ("Oslo city x\n", ["--feature-columns", "2,3"], "learnt from 1 feature columns, but"),
     ]:
         status, out, error = seqlabel("tag", "m", "-", *more, stdin=text)
         assert (status, out) == (1, "")
         assert message in error
+
+
+def test_another_taggers_output_is_a_feature_but_the_gold_tags_are_not(seqlabel):
+    options = ["--feature-columns", 2, "--model", "crf", "--epochs", 2, "-q", "--out", "m"]
+    text = "Oslo B-LOC B-LOC\nis O O\n\n" * 4
+    status, _, error = seqlabel("train", "a", *options, a=text)
+    assert status == 1
+    assert "the feature '2' is the gold tag of every token" in error
+    assert seqlabel("train", "a", *options, a=text + "Lima O B-LOC\n").status == 0
+    assert seqlabel("tag", "m", "-", stdin="Riga B-LOC\nis O\n") == (
+        0,
+        "Riga\tB-LOC\nis\tO\n\n",
+        "",
+    )
+
+
+def test_unknown_features_are_refused_unless_training_had_such_ones_too(tmp_path):
+    def described(tokens):
+        return [{**x, "lower": x["word"], "port": False, "kind": "name"} for x in tokens]
+
+    pairs = [(described(tokens), tags) for tokens, tags in gazetteered(40, 0)]
+    tagger = train(tmp_path / "model", pairs, dev=None)
+    for token in {"lower": "new"}, {"port": True}, {"word": "plain"}:
+        assert len(tagger.tag([[token]])[0]) == 1
+    for tokens in [{"town": True}], [{"kind": "other"}], [{"lower": "new"}] * 100:
+        with pytest.raises(ValueError, match="knows none of these tokens' features"):
+            tagger.tag([tokens])
+    with pytest.raises(ValueError, match="knows none of these tokens' features"):
+        train(tmp_path / "other", pairs, dev=[([{"town": True}], ["B-LOC"])])
+    assert not (tmp_path / "other").exists()
+
+
+def test_a_flag_is_learnt_however_seldom_it_is_true(tmp_path):
+    def sentence(*flags):
+        return [{"word": "a", "city": x} for x in flags], ["B-LOC" if x else "O" for x in flags]
+
+    tagger = train(tmp_path, [sentence(False, True, False), sentence(False)], dev=None, epochs=8)
+    tokens, tags = sentence(False, False, False, True, False)
+    assert tagger.tag([tokens]) == [tags]

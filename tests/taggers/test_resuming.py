@@ -8,7 +8,7 @@ import pytest
 
 from seqlabel_fast.taggers import ModelError, Tagger
 from seqlabel_fast.taggers._models.network import Network
-from seqlabel_fast.taggers._storage import files
+from seqlabel_fast.taggers._storage import files, model_folder
 from seqlabel_fast.taggers._storage.output_folder import CHECKPOINT, UNFINISHED
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, metrics, outcome, train
@@ -172,3 +172,15 @@ def test_a_run_without_its_checkpoint_is_called_that(tmp_path):
     shutil.rmtree(tmp_path / UNFINISHED)
     with pytest.raises(FileExistsError, match="checkpoint is gone"):
         train(tmp_path, resume=True)
+
+
+def test_another_releases_run_is_called_that(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("seqlabel_fast.taggers._training.api.__version__", "0.0.9")
+        patch.setattr(model_folder, "WRITER", "seqlabel_fast 0.0.9")
+        train(tmp_path / "ended")
+        interrupt(tmp_path / "begun", 2)
+    with pytest.raises(FileExistsError, match=r"of another release, seqlabel_fast 0\.0\.9"):
+        train(tmp_path / "ended", resume=True)
+    with pytest.raises(ValueError, match=r"the release was 0\.0\.9 .* end the run with that one"):
+        train(tmp_path / "begun", resume=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from seqlabel_fast import backend, use_backend
+from seqlabel_fast.segmentation import Segmenter
 from seqlabel_fast.taggers import Tagger
 from tests.taggers.sample import TOKENS, reseal, weights_of
 
@@ -33,18 +34,11 @@ def test_a_stored_model_predicts_what_it_did_when_it_was_saved(folder, kernels):
         assert [asdict(span) for span in prediction.spans] == spans
 
 
-def test_a_pickled_tagger_predicts_as_its_folder_does_whichever_release_pickled_it():
-    tagger = Tagger.load(STORED[0].with_name("format-1-bilstm-crf"))
-    old = STORED[0].with_name("release-0.1.0-bilstm-crf.pickle").read_bytes()
-    sentences = [["Ana", "Costa", "left", "Oslo"], ["Hi"]]
-    for pickled in (old, pickle.dumps(tagger)):
-        assert pickle.loads(pickled).predict(sentences) == tagger.predict(sentences)
-
-
-def test_a_pickled_tagger_keeps_what_its_user_set():
+def test_a_tagger_can_be_sent_to_another_process():
     tagger = Tagger.load(STORED[0])
-    tagger.note = "for invoices"
-    assert pickle.loads(pickle.dumps(tagger)).note == "for invoices"
+    tagger.segmenter = Segmenter(unit="characters")
+    copy = pickle.loads(pickle.dumps(tagger))
+    assert (copy.predict(TOKENS), copy.segmenter) == (tagger.predict(TOKENS), tagger.segmenter)
 
 
 def test_a_folder_of_format_1_opens_whole_with_or_without_its_spec_file(tmp_path):

@@ -7,6 +7,7 @@ import torch
 from seqlabel_fast import schemes, use_backend
 from seqlabel_fast.scoring import score
 from seqlabel_fast.taggers import Prediction, Tagger
+from seqlabel_fast.taggers._models import Scorer, Spec
 from seqlabel_fast.taggers._tagger import tagger_of
 from tests.taggers.sample import NETWORKS, OUTER_STATES, PAIRS, TAGS, TOKENS, random_network, train
 
@@ -151,8 +152,51 @@ def test_the_callers_torch_settings_do_not_change_predictions(trained, name, sta
     assert found == predictions(folder)
 
 
-def test_a_sentence_with_no_legal_path_gets_tags_of_no_confidence(tmp_path):
+def test_a_sentence_with_no_legal_path_is_refused(tmp_path):
     tagger = train(tmp_path, [(["a", "b"], ["B-V", "E-V"])], dev=None)
-    (prediction,) = tagger.predict([["a"]])
-    assert prediction.tags[0] in tagger.labels
-    assert prediction.confidences == [0]
+    for call in tagger.tag, tagger.predict:
+        with pytest.raises(ValueError, match=r"no legal BIOES sequence .* has the length 1"):
+            call([["a", "b"], ["a"]])
+
+
+@pytest.mark.parametrize("scheme", ["BIO", None])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("tag", [0, 2])
+def test_no_tags_come_from_scores_that_are_not_finite_except_in_padding(scheme, value, tag):
+    class Damaged(Scorer):
+        def __init__(self):
+            super().__init__(Spec("damaged", ("B-X", "I-X", "O"), scheme))
+            self.weight = torch.nn.Parameter(torch.tensor([0.0, 0.0, 1.0]))
+
+        def transitions(self):
+            return None
+
+        def score(self, sentences):
+            scores = self.weight.repeat(len(sentences), max(map(len, sentences)), 1)
+            for row, words in zip(scores, sentences, strict=True):
+                row[words.index("bad") if "bad" in words else len(words) :, tag] = value
+            return scores
+
+    tagger = tagger_of(Damaged())
+    assert tagger.tag([["a"], ["a", "b"]]) == [["O"], ["O", "O"]]
+    for call in tagger.tag, tagger.predict:
+        with pytest.raises(ValueError, match="sentence of 2 tokens are not finite"):
+            call([["a"], ["a", "bad"]])
+
+
+def test_a_data_frame_is_not_taken_for_the_names_of_its_columns(trained, tmp_path):
+    class DataFrame:
+        columns = ("text", "label")
+
+        def __iter__(self):
+            return iter(self.columns)
+
+    tagger = Tagger.load(trained("crf"))
+    for call in (
+        tagger.annotate,
+        lambda x: tagger.tag([x]),
+        lambda x: train(tmp_path, x),
+        lambda x: train(tmp_path, [(x, ["O", "O"])]),
+    ):
+        with pytest.raises(TypeError, match="got a whole DataFrame; take what is meant from"):
+            call(DataFrame())

@@ -1,9 +1,12 @@
 import math
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from seqlabel_fast import schemes, taggers, use_backend
 from seqlabel_fast.corpus import Reader
@@ -42,7 +45,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(tmp_path):
     log = metrics(tmp_path)
     merits = [(epoch["f1"], epoch["accuracy"]) for epoch in log]
     assert len(log) == merits.index(max(merits)) + 3 < 50
-    tokens, tags, *_ = zip(*Reader().read(DEV), strict=True)
+    tokens, tags = zip(*((x.tokens, x.tags) for x in Reader().read(DEV)), strict=True)
     kept = score(tags, tagger.tag(tokens))
     assert (kept.f1, kept.accuracy) == max(merits)
 
@@ -127,8 +130,8 @@ def test_iob1_development_tags_are_read_as_the_training_tags_are(tmp_path, recwa
 
 
 @pytest.mark.parametrize("tag", ["O", "B-OTHER"])
-def test_development_sentences_without_spans_give_a_warning(tmp_path, tag):
-    with pytest.warns(UserWarning, match="development sentences have no spans"):
+def test_development_sentences_without_spans_are_refused(tmp_path, tag):
+    with pytest.raises(ValueError, match="development sentences have no spans"):
         train(tmp_path, dev=[(["It", "rains"], ["O", tag])])
 
 
@@ -171,11 +174,12 @@ def test_a_file_is_read_with_the_options_of_the_run(tmp_path):
     assert (tagger.labels, tagger.scheme) == (("O", "PER-B", "PER-I"), None)
 
 
-def test_types_with_no_prefix_are_spans_in_io_and_doubted_without_it(tmp_path):
+def test_types_with_no_prefix_are_spans_in_io_and_refused_without_it(tmp_path):
     tokens, tags = ["New", "Delhi", "hired", "Mira"], ["location", "location", "O", "person"]
     dev = [(tokens, ["location", "O", "O", "person"])]
-    with pytest.warns(UserWarning, match='pass `scheme="IO"`'):
-        assert train(tmp_path / "plain", [(tokens, tags)] * 4, dev=dev).scheme is None
+    with pytest.raises(ValueError, match='pass `scheme="IO"`'):
+        train(tmp_path / "plain", [(tokens, tags)] * 4, dev=dev)
+    assert train(tmp_path / "plain", [(tokens, tags)] * 4, dev=dev, raw=True).scheme is None
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         tagger = train(tmp_path / "io", [(tokens, tags)] * 4, dev=dev, scheme="IO")
@@ -204,9 +208,43 @@ def test_the_callers_torch_settings_do_not_change_the_model(tmp_path, state, pre
     assert outcome(tmp_path / "inside") == outcome(tmp_path / "plain")
 
 
-def test_a_file_without_sentence_breaks_gives_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="part them with blank lines"):
-        train(tmp_path, [(["a"] * 1001, ["X"] * 1001)], dev=None)
+def test_a_file_without_sentence_breaks_is_learnt_in_pieces(tmp_path, capsys):
+    tokens, tags = ([x for row in rows for x in row] for rows in zip(*PAIRS, strict=True))
+    assert len(tokens) > 1000
+    train(tmp_path, [(tokens, tags)], epochs=4, batch_size=None, progress=True)
+    assert "on 1 sentences" not in capsys.readouterr().err
+    assert metrics(tmp_path)[-1]["f1"] > 0.5
+
+
+def test_every_label_stays_in_the_training_part_and_the_held_out_part_has_spans():
+    def split(tags):
+        return hold_out(*repair(Examples([["a"]] * len(tags), tags), "crf", None, raw=False))
+
+    for place in range(20):
+        tags = [["B-X"]] * 2 + [["O"]] * 17
+        tags.insert(place, ["B-RARE"])
+        training, development = split(tags)
+        assert training.labels() == ("B-RARE", "B-X", "O")
+        assert development.labels() == ("B-X", "O")
+    assert split([["B-X"]] + [["O"]] * 19)[1] is None
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.data())
+def test_every_label_of_a_model_lies_on_a_legal_path_or_training_is_refused(data):
+    tag = st.sampled_from(["O", *(f"{x}-{y}" for x in "BIES" for y in "XY")])
+    spec = None
+    for _ in "first", "going on":
+        tags = data.draw(st.lists(tag, min_size=1, max_size=4))
+        scheme = data.draw(st.sampled_from([None, "IO", "IOB1", "BIO", "BIOES", "BIS"]))
+        with warnings.catch_warnings(), suppress(ValueError):
+            warnings.simplefilter("ignore")
+            examples = Examples([["word"] * len(tags)], [tags])
+            spec = repair(examples, "crf", scheme, raw=False, initial=spec)[1]
+    if spec and spec.scheme:
+        steps, start, end = map(np.array, schemes.allowed_moves(spec.labels, spec.scheme))
+        reaches = np.linalg.matrix_power(steps | np.eye(len(start), dtype=bool), len(start))
+        assert ((start @ reaches) & (reaches @ end)).all()
 
 
 def test_without_a_development_file_a_tenth_is_held_out(tmp_path, capsys):
@@ -228,8 +266,9 @@ def test_too_few_sentences_get_no_development_score_and_keep_the_last_epoch(tmp_
 def test_one_long_sentence_is_scored_on_a_part_that_was_not_learnt(tmp_path):
     """Its tags are random, so it can only be learnt by heart."""
     rng = np.random.default_rng(0)
-    tokens = ["".join(rng.choice(list("abcdefgh"), 7)) for _ in range(900)]
-    tags = rng.choice(["N", "V"], 900).tolist()
+    words = ["".join(rng.choice(list("abcdefgh"), 7)) for _ in range(480)]
+    tokens = np.repeat(words, 2).tolist()  # or they would be too rare to be learnt
+    tags = np.repeat(rng.choice(["N", "V"], 480), 2).tolist()
     tagger = train(tmp_path, [(tokens, tags)], dev=None, epochs=4, learning_rate=0.01)
     assert np.mean(np.array(tagger.tag([tokens])[0]) == tags) > 0.8
     assert max(epoch["accuracy"] for epoch in metrics(tmp_path)) < 0.7
@@ -326,5 +365,5 @@ def test_the_crf_passes_crfsuites_f1_on_indonesian_names(tmp_path, shared_data):
         shared_data / "corpora/id-ner" / f"{x}_preprocess.txt" for x in ("train", "valid", "test")
     ]
     tagger = taggers.train(files[0], dev=files[1], out=tmp_path, model="crf", progress=False)
-    tokens, tags, *_ = zip(*Reader().read(files[2]), strict=True)
+    tokens, tags = zip(*((x.tokens, x.tags) for x in Reader().read(files[2])), strict=True)
     assert score(tags, tagger.tag(tokens)).f1 > 0.683

@@ -128,17 +128,21 @@ def test_vectors_may_come_from_standard_input(seqlabel, tmp_path):
     assert outcome(tmp_path / "a") == outcome(tmp_path / "b")
 
 
-def test_a_file_that_is_cut_short_or_of_another_language_gives_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="promises 9 vectors but holds 3"):
+def test_a_file_that_is_cut_short_or_of_another_language_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="promises 9 vectors but holds 3"):
         read(tmp_path, "9" + CLEAN[1:])
-    with pytest.warns(UserWarning, match="none of the training words"):
+    with pytest.raises(ValueError, match="none of the training words"):
         read(tmp_path, CLEAN, ["中"])
 
 
-def test_past_the_common_words_only_those_of_the_training_text_are_kept(tmp_path, monkeypatch):
+def test_past_the_common_words_only_the_training_texts_common_ones_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr("seqlabel_fast.taggers._features.vectors.COMMON_WORDS", 1)
     for content in (CLEAN, binary()):
-        assert read(tmp_path, content, ["1999"]).any(1).tolist() == [True, False, True]
+        assert read(tmp_path, content, ["1999", "1999", "Oslo"]).any(1).tolist() == [
+            True,
+            False,
+            True,
+        ]
 
 
 def test_words_that_only_the_vectors_know_get_their_neighbours_tags(tmp_path):

@@ -1,12 +1,13 @@
 import io
 import json
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, CorpusWarning, Reader, read_texts
+from seqlabel_fast.corpus import CorpusError, CorpusWarning, Reader, Sentence, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
 
@@ -54,7 +55,7 @@ def stream(text):
 
 
 def read(text, **options):
-    return [sentence[:2] for sentence in Reader(**options).read(stream(text))]
+    return [(sentence.tokens, sentence.tags) for sentence in Reader(**options).read(stream(text))]
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -174,7 +175,7 @@ def test_options_choose_columns_labels_and_encoding():
 
 @pytest.mark.parametrize("text", ["a NN B-X O\n", "a\tB-X O\n"])
 def test_predictions_follow_the_gold_tags(text):
-    assert list(Reader().read_predictions(stream(text))) == [(["a"], ["B-X"], ["O"], [1])]
+    assert list(Reader().read_predictions(stream(text))) == [Sentence(["a"], ["B-X"], ["O"], [1])]
     assert read(text) == [(["a"], ["O"])]
 
 
@@ -192,7 +193,8 @@ def test_predictions_follow_the_gold_tags(text):
 def test_names_tell_gold_tags_from_predicted_ones(text):
     warnings.filterwarnings("ignore", ".*skipped the header")
     reader = Reader()
-    assert next(reader.read_predictions(stream(text)))[1:3] == (["B-X"], ["O"])
+    (scored,) = reader.read_predictions(stream(text))
+    assert (scored.tags, scored.predicted) == (["B-X"], ["O"])
     assert next(reader.read(stream(text))).tags == ["B-X"]
     reader_of_input = Reader(delimiter=",") if text.startswith("word,") else reader
     assert next(reader_of_input.read_tokens(stream(text))).tags == ["B-X"]
@@ -312,7 +314,7 @@ def test_bad_options_are_refused_before_reading(options):
 def test_input_to_tag_may_have_tags_or_not(text, format, tokens, tags):
     sentences = Reader(format=format).read_tokens(stream(text), ["PRP", "."])
     expected = [(x.split() if isinstance(x, str) else x, tags) for x in tokens]
-    assert [sentence[:2] for sentence in sentences] == expected
+    assert [(sentence.tokens, sentence.tags) for sentence in sentences] == expected
 
 
 @pytest.mark.parametrize(
@@ -416,3 +418,11 @@ def test_json_laid_out_over_lines_is_not_taken_for_raw_text():
 def test_no_token_can_end_a_line_of_json():
     [line] = Reader().rewrite(stream("a\u2028\x85b\tO\n"), list, format="jsonl")
     assert line == r'{"tokens": ["a\u2028\u0085b"], "tags": ["O"]}'
+
+
+def test_a_changed_sentence_keeps_its_features_and_its_record():
+    text = '{"tokens": ["a"], "pos": ["DT"], "tags": ["O"]}'
+    reader = Reader(feature_columns=["pos"])
+    (paired,) = reader.read_pair(stream(text), stream(text))
+    changed = replace(paired, tags=["B-X"])
+    assert (changed.features, changed.record["pos"]) == ([{"pos": "DT"}], ["DT"])

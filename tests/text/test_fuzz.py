@@ -121,7 +121,7 @@ def corpus(rng, size):
 
 
 def read(data):
-    return trimmed(x[:2] for x in Reader().read(io.BytesIO(data)))
+    return trimmed((x.tokens, x.tags) for x in Reader().read(io.BytesIO(data)))
 
 
 def trimmed(sentences):
@@ -170,7 +170,17 @@ def test_damage_to_one_sentence_is_reported_or_leaves_the_others_whole():
 
 
 def check_sentence(sentence, lines):
-    lists = [x for x in (*sentence, sentence.features) if x is not None]
+    lists = [
+        x
+        for x in (
+            sentence.tokens,
+            sentence.tags,
+            sentence.predicted,
+            sentence.lines,
+            sentence.features,
+        )
+        if x is not None
+    ]
     assert len(set(map(len, lists))) == 1
     assert sentence.tokens
     assert all(map(all, lists))

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import NO_TOKEN, CorpusError, CorpusWarning, Reader
+from seqlabel_fast.corpus import NO_TOKEN, CorpusError, CorpusWarning, Reader, Sentence
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings(
@@ -70,7 +70,7 @@ def rewritten(text, **options):
 def test_numbers_ids_and_comments_are_no_tokens(text):
     options = {"tag_column": 3} if "[]" in text else {}
     assert read(text, **options) == NER
-    assert [x[:2] for x in Reader(**options).read_tokens(stream(text))] == NER
+    assert [(x.tokens, x.tags) for x in Reader(**options).read_tokens(stream(text))] == NER
     assert rewritten(text, **options) == text.replace("B-PER", "S-PER").replace("B-LOC", "S-LOC")
 
 
@@ -102,7 +102,9 @@ def test_an_assumption_is_said_and_the_rest_is_kept(text, warning):
 @pytest.mark.parametrize("header", ["sentence_id,words", "id,token"])
 def test_a_table_of_ids_and_words_has_no_tags(header):
     text = f"{header}\n7,Mira\n7,sings\n8,Rome\n"
-    assert [x[:2] for x in Reader().read_tokens(stream(text))] == [(x, None) for x, _ in NER]
+    assert [(x.tokens, x.tags) for x in Reader().read_tokens(stream(text))] == [
+        (x, None) for x, _ in NER
+    ]
     with pytest.raises(CorpusError, match="`tag_column=`"):
         read(text)
 
@@ -212,7 +214,7 @@ def test_a_joiner_after_an_ascii_tag_is_a_stray():
 @pytest.mark.parametrize("separator", "/_|\\")
 def test_a_tag_may_be_joined_to_its_word(separator):
     text = INLINE.replace("/", separator)
-    assert read(text) == [x[:2] for x in Reader().read_tokens(stream(text))] == POS
+    assert read(text) == [(x.tokens, x.tags) for x in Reader().read_tokens(stream(text))] == POS
 
 
 def test_a_word_may_hold_the_separator_of_its_tag():
@@ -295,7 +297,7 @@ def test_json_with_lists_of_tokens_is_no_span_data(text):
 def test_columns_may_be_named_as_brats_files_are(tmp_path):
     for path in (paths := [tmp_path / "a.txt", tmp_path / "a.ann"]):
         path.write_text("Mira\tB-PER\nsings\tO\n\nRome\tB-LOC\n")
-    assert [sentence[:2] for sentence in Reader().read(paths)] == NER * 2
+    assert [(sentence.tokens, sentence.tags) for sentence in Reader().read(paths)] == NER * 2
 
 
 def test_two_columns_of_tags_with_no_tokens_are_refused():
@@ -313,7 +315,7 @@ def test_two_columns_of_tags_with_no_tokens_are_refused():
     ids=["tags for tokens", "an undeclared column", "a column of any name"],
 )
 def test_the_last_two_columns_are_scored_whatever_comes_before(text):
-    found = [x[1:3] for x in Reader().read_predictions(stream(text))]
+    found = [(x.tags, x.predicted) for x in Reader().read_predictions(stream(text))]
     assert found == [(["B-X", "O"], ["O", "O"]), (["B-Y"], ["B-Y"])]
 
 
@@ -347,7 +349,7 @@ def test_conllu_plus_names_its_columns():
     with pytest.warns(CorpusWarning, match="reading tags from NE"):
         assert read(PLUS.format("FORM NE LEMMA UPOS") + "Mira\tB-PER\tm\tX\n") == read(text)
     scored = stream(PLUS.format("FORM GOLD PRED") + "Mira\tB-PER\tO\n")
-    assert next(Reader().read_predictions(scored))[:3] == (["Mira"], ["B-PER"], ["O"])
+    assert next(Reader().read_predictions(scored)) == Sentence(["Mira"], ["B-PER"], ["O"], [2])
     assert read(text, tag_column="upos") == [(["Mira"], ["PROPN"])]
     with pytest.raises(CorpusError, match="`tag_column=`"):
         read(PLUS.format("ID FORM LEMMA") + "1\tsings\tsing\n")
@@ -371,7 +373,7 @@ def test_conllu_plus_names_its_columns():
 def test_feature_columns_are_given_by_name_and_are_never_the_tags(text, columns, tags):
     reader, (a, b) = Reader(feature_columns=columns), map(str, columns)
     [sentence] = reader.read_tokens(stream(text))
-    assert sentence[:2] == (["Mira", "sings"], tags)
+    assert (sentence.tokens, sentence.tags) == (["Mira", "sings"], tags)
     assert sentence.features == [{a: "NNP", b: "name"}, {a: "VBZ", b: "-"}]
     assert not tags or next(reader.read(stream(text))).features == sentence.features
 
@@ -391,7 +393,7 @@ def test_a_file_that_lacks_its_feature_columns_is_refused(text, format):
 
 def test_several_files_are_read_in_turn_each_in_its_format():
     files = [stream("Mira B-PER\nsings O\n"), stream('{"tokens": ["Rome"], "tags": ["B-LOC"]}')]
-    assert [sentence[:2] for sentence in Reader().read(files)] == NER
+    assert [(sentence.tokens, sentence.tags) for sentence in Reader().read(files)] == NER
 
 
 @pytest.mark.slow
@@ -400,7 +402,7 @@ def test_several_files_are_read_in_turn_each_in_its_format():
 def test_a_published_corpus_comes_back_from_another_format(shared_data, name, format):
     path = shared_data / "corpora" / name
     text = "\n".join(Reader().rewrite(path, list, format=format))
-    assert read(text) == [sentence[:2] for sentence in Reader().read(path)]
+    assert read(text) == [(sentence.tokens, sentence.tags) for sentence in Reader().read(path)]
 
 
 def test_csv_can_be_rewritten_as_columns():

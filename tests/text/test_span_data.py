@@ -95,7 +95,7 @@ EXPORTS = {
 def test_each_export_gives_tagged_sentences(name):
     text = EXPORTS[name]
     assert read(text) == read("\ufeff" + text.replace("\n", "\r\n")) == SENTENCES
-    assert [x[:2] for x in Reader().read_tokens(stream(text))] == SENTENCES
+    assert [(x.tokens, x.tags) for x in Reader().read_tokens(stream(text))] == SENTENCES
 
 
 def test_a_text_may_have_no_spans():
@@ -230,8 +230,8 @@ def test_brat_is_read_by_either_file_or_by_its_folder(brat):
     )
     brat("", "Hi", "b")
     for file in (path, path.with_suffix(".txt")):
-        assert [x[:2] for x in Reader().read(file)] == SENTENCES
-    assert [x[:2] for x in Reader().read(path.parent)] == [*SENTENCES, (["Hi"], ["O"])]
+        assert [(x.tokens, x.tags) for x in Reader().read(file)] == SENTENCES
+    assert [(x.tokens, x.tags) for x in Reader().read(path.parent)] == [*SENTENCES, (["Hi"], ["O"])]
 
 
 def test_brats_fragments_join_over_a_line_break_and_else_stand_alone(brat):
@@ -308,7 +308,7 @@ def test_texts_that_differ_cannot_be_compared(predicted, message):
 )
 def test_every_entity_of_a_published_corpus_comes_back_from_its_offsets(shared_data, name, space):
     sentences, records = list(Reader().read(shared_data / "corpora" / name)), []
-    for tokens, tags, *_ in sentences:
+    for tokens, tags in ((x.tokens, x.tags) for x in sentences):
         starts = [0, *accumulate(len(token + space) for token in tokens)]
         spans = [[starts[a], starts[b] - len(space), x] for x, a, b in schemes.spans(tags)]
         records.append({"text": space.join(tokens), "label": spans})

@@ -1,5 +1,7 @@
 """Users' own features: a dict for each token, in the form that sklearn-crfsuite takes."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import chain
@@ -9,6 +11,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from seqlabel_fast.segmentation import MIN_COUNT, is_identifier
 
 from .spelling import Keys
 from .text import Sentences, string_list
@@ -21,12 +25,15 @@ GivenSentence = Sequence[str] | Sequence[Mapping[str, Any]]
 
 _LARGEST = 1e30  # which float32 holds with room to spare
 _WORTH = 16  # a token's own features weigh as much as so many built-in ones
+_SEPARATOR = re.compile("[:=]")  # between a feature's key and its value
+_ENOUGH_UNKNOWN = 100  # features, to show that a text is not described as the training text was
 
 
 class Token(str):
     """A word with its features, each a name and a value. All other code takes it for a string."""
 
     features: list[tuple[str, float]]
+    keys: tuple[Any, ...]  # of its dict, with those whose value is false
     columns: tuple[str, ...] = ()  # of the file that they were read from, if any
 
 
@@ -49,6 +56,7 @@ def token_of(entries: Any, name: str) -> Token:
         )
     token = Token(entries.get(WORD, ""))
     token.features = [(intern(key), x) for key, x in _flattened(entries.items(), "", token) if x]
+    token.keys = tuple(entries)
     return token
 
 
@@ -108,8 +116,55 @@ class OwnFeatures(NamedTuple):
         """
         largest = np.ones(len(vocabulary), np.float32)
         np.maximum.at(largest, vocabulary.rows(self.keys), np.abs(self.values))
+        unit = 10 ** np.floor(np.log10(largest) - 1)
+        largest = np.round(largest / unit) * unit  # to two digits, since it is stored
         usual_count = max(len(self.tokens), 1) / max(len(np.unique(self.tokens)), 1)
         return largest * np.float32((usual_count / _WORTH) ** 0.5)
+
+
+def own_vocabulary(sentences: Sentences, limit: int) -> Vocabulary:
+    """Of the features that are not rare, and a mark for each family that has others."""
+    tokens = cast(list[Token], list(chain.from_iterable(sentences)))
+    names = Counter(name for token in tokens for name, _ in token.features)
+    keys = Counter(str(key) for token in tokens for key in token.keys if key != WORD)
+    identifiers = {x.lower() for x in set(tokens) if is_identifier(x)}
+
+    def is_common(name: str) -> bool:
+        """A flag is as common as its key, however seldom it is true."""
+        values = (name[x.end() :].lower() for x in _SEPARATOR.finditer(name))
+        return max(names[name], keys[name]) >= MIN_COUNT and identifiers.isdisjoint(values)
+
+    kept = sorted(filter(is_common, names), key=lambda name: (-names[name], name))[:limit]
+    families = Counter(map(_family, names.elements())) | Counter(map(_family, keys.elements()))
+    never_true = set(families) - set(map(_family, names))
+    partial = {*map(_family, set(names).difference(kept)), *never_true}
+    marks = {_mark(x if families[x] >= MIN_COUNT and not is_identifier(x) else "") for x in partial}
+    return Vocabulary.fit(np.array([*map(_key, kept), *marks], np.uint64))
+
+
+def check_known(sentences: Sentences, vocabulary: Vocabulary) -> None:
+    """Refuse a text whose features are all unknown, unless it is short and that may be chance."""
+    names = (name for row in sentences for token in row for name, _ in features_of(token))
+    unknown = []
+    for name in names:
+        if _key(name) in vocabulary:
+            return
+        unknown.append(name)
+    marks = map(_mark, {"", *map(_family, unknown)})
+    if unknown and (len(unknown) >= _ENOUGH_UNKNOWN or not any(x in vocabulary for x in marks)):
+        raise ValueError(
+            f"the model knows none of these tokens' features, such as {unknown[0]!r:.60}; give "
+            "them the columns or keys, and the kinds of value, that they had in training"
+        )
+
+
+def _family(name: str) -> str:
+    return _SEPARATOR.split(name, maxsplit=1)[0]
+
+
+def _mark(family: str) -> int:
+    """Says that training met features of this family which the model does not keep."""
+    return _key(f"\0{family}")
 
 
 def _key(name: str) -> int:

@@ -9,18 +9,34 @@ from typing import Any
 
 import numpy as np
 
+from seqlabel_fast.segmentation import MIN_COUNT
+
 from .spelling import Keys, Spellings, joined
+from .vocabulary import Vocabulary
 
 Sentences = Sequence[Sequence[str]]
 
 _WINDOW = 2  # words on each side
 _LONGEST_NGRAM = 4
+# Among the distinct words. A rarer n-gram would give a word away after its dropout.
+_MIN_NGRAM_WORDS = 3
 _LONGEST_AFFIX = 6
 _SPELT_CHARACTERS = 8
 _SALT = np.uint64(0xA0761D6478BD642F)
 
 # Every other feature depends on the word alone, and is worked out once for each distinct word.
 CONTEXT = "context"
+# The columns of each feature's keys that tell only the kinds of characters, and so spell no word.
+_SHAPE_COLUMNS = {"shape": [0], "spelling": [0, 3, 4], CONTEXT: [4, 5, 6, 7, 14]}
+
+
+def refuse_table(items: object, expected: str) -> None:
+    """A loop over a data frame gives the names of its columns."""
+    if hasattr(items, "columns"):
+        raise TypeError(
+            f"expected {expected}, got a whole {type(items).__name__}; take what is meant from "
+            "its columns, as in table['text']"
+        )
 
 
 def string_list(items: Any, name: str) -> list[str]:
@@ -28,6 +44,8 @@ def string_list(items: Any, name: str) -> list[str]:
     advice = "; split it into tokens" if isinstance(items, str) else ""
     is_list = type(items) is list
     if is_list or (isinstance(items, Iterable) and not isinstance(items, str | Mapping | Set)):
+        if not is_list:
+            refuse_table(items, f"{name} as a list of strings")
         strings = list(items)
         try:
             "".join(strings)  # the fastest check of their types
@@ -71,6 +89,17 @@ class Text:
             case "spelling":
                 return self._spelling()
         return self._context()
+
+    def vocabulary(self, feature: str, limit: int | None) -> Vocabulary:
+        """Of all shapes, and of the other keys that are not rare."""
+        keys = self.keys(feature)
+        counts = np.ones(keys.shape, np.intp)
+        if feature == "ngrams":
+            return Vocabulary.fit(keys, limit, counts, _MIN_NGRAM_WORDS)
+        if feature != CONTEXT:
+            counts *= np.bincount(self.words)[:, None]
+        counts[:, _SHAPE_COLUMNS.get(feature, [])] += MIN_COUNT
+        return Vocabulary.fit(keys, limit, counts, MIN_COUNT)
 
     def _spelling(self) -> Keys:
         spellings = self.spellings

@@ -1,19 +1,22 @@
 """The table of pretrained word vectors that a model keeps."""
 
+from collections import Counter
+from itertools import chain
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqlabel_fast._inputs import warn
 from seqlabel_fast.corpus import name_of
+from seqlabel_fast.segmentation import MIN_COUNT, countable
 
 from .spelling import Spellings
 from .text import Sentences
 from .vocabulary import UNKNOWN, Vocabulary
 from .word2vec import read_word2vec
 
-# Such files list common words first. Past these, only the words of the training text are kept.
+# Such files list common words first. Past these, only the training text's common words are kept.
 COMMON_WORDS = 100_000
 _SCALE = 0.3  # the root mean square that the numbers are brought to, whatever tool made them
 
@@ -21,15 +24,19 @@ _SCALE = 0.3  # the root mean square that the numbers are brought to, whatever t
 def read_vectors(file: str, sentences: Sentences) -> tuple[Vocabulary, Tensor]:
     """The words kept and a row for each; that of unknown words is zero."""
     path = name_of(file)
-    distinct = {word for sentence in sentences for word in sentence}
-    wanted = distinct | {word.lower() for word in distinct}
+    counts = Counter(chain.from_iterable(countable(sentences)))
+    counts |= Counter(word.lower() for word in counts.elements())
+    wanted = {word for word, count in counts.items() if count >= MIN_COUNT}
     vectors: dict[str, NDArray[np.float32]] = {}
     for word, vector in read_word2vec(file, lambda rank, x: rank <= COMMON_WORDS or x in wanted):
         vectors.setdefault(word, vector)
     if not vectors:
         raise ValueError(f"{path}:1: expected word vectors, but there are none")
-    if wanted.isdisjoint(vectors):
-        warn(f"{path}: none of the training words has a vector here")
+    if counts.keys().isdisjoint(vectors):
+        raise ValueError(
+            f"{path}: none of the training words has a vector here, among words such as "
+            f"{next(iter(vectors))!r:.60}; choose some of their language, or leave out `vectors=`"
+        )
     keys, first = np.unique(Spellings(list(vectors)).cased, return_index=True)
     vocabulary = Vocabulary.fit(keys)
     listed = list(vectors.values())

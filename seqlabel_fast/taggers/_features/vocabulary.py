@@ -25,16 +25,30 @@ class Vocabulary:
         self._first = np.minimum(counts.cumsum() - counts, len(keys) - 1).astype(np.int32)
 
     @classmethod
-    def fit(cls, keys: Keys, limit: int | None = None, min_count: int = 1) -> "Vocabulary":
-        """Of the keys that occur `min_count` times, and among those the `limit` commonest."""
-        distinct, counts = np.unique(keys[keys != 0], return_counts=True)
-        distinct, counts = distinct[counts >= min_count], counts[counts >= min_count]
+    def fit(
+        cls,
+        keys: Keys,
+        limit: int | None = None,
+        times: NDArray[np.intp] | None = None,
+        min_count: int = 1,
+    ) -> "Vocabulary":
+        """Of the keys that occur `min_count` times, and among those the `limit` commonest.
+
+        Each of `keys` stands for as many occurrences as `times` has in its place; by default one.
+        """
+        distinct, places = np.unique(keys.ravel(), return_inverse=True)
+        counts = np.bincount(places, None if times is None else times.ravel())
+        is_kept = (distinct != 0) & (counts >= min_count)
+        distinct, counts = distinct[is_kept], counts[is_kept]
         if limit is not None and len(distinct) > limit:
             distinct = np.sort(distinct[np.argsort(-counts, kind="stable")[:limit]])
         return cls(np.concatenate([np.zeros(1, np.uint64), distinct]))
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def __contains__(self, key: int) -> bool:
+        return int(self.keys[self.keys[:-1].searchsorted(np.uint64(key))]) == key
 
     def __or__(self, other: "Vocabulary") -> "Vocabulary":
         return Vocabulary(np.union1d(self.keys, other.keys))

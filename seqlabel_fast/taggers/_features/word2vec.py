@@ -57,10 +57,13 @@ def read_word2vec(file: str, is_wanted: IsWanted) -> Iterator[tuple[str, Vector]
                 skipped.append(entry.place)
             else:
                 yield entry.word, entry.vector
+    if found < promised:
+        raise ValueError(
+            f"{path}:1: promises {promised} vectors but holds {found}; copy it again or, if it was "
+            "shortened on purpose, correct the count in its first line"
+        )
     if skipped:
         warn(f"{skipped[0]}: skipped a word that is blank or not UTF-8 ({len(skipped)} in all)")
-    if found < promised:
-        warn(f"{path}:1: promises {promised} vectors but holds {found}")
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """What the trainer, the tagger and the folder need of a model."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -30,6 +31,8 @@ class Spec:
     has_features: bool = False  # whether they came with users' own features
     feature_columns: tuple[str, ...] = ()  # the columns of a file that those were read from
     segmentation: Mapping[str, Any] | None = None  # how raw text is cut for it, as JSON data
+    # Whether release 0.1.0 saved it, which stored rare words. The manifest tells.
+    is_from_0_1: bool = field(default=False, compare=False)
 
     @property
     def architecture(self) -> Architecture:
@@ -83,6 +86,9 @@ class Scorer(nn.Module, ABC):
         """The tokens of a sentence of raw text, with any made one that it cannot score apart."""
         return tokens
 
+    def check(self, sentences: Sentences) -> None:
+        """Raise `ValueError` for sentences that it could score only blindly."""
+
     @abstractmethod
     def score(self, sentences: Sentences) -> Tensor:
         """(B, T, K) emissions, a row a token; anything at all past a sentence's end."""
@@ -126,6 +132,10 @@ class Model(Scorer):
     @abstractmethod
     def encode(self, sentences: Sentences) -> Any:
         """The work on the text that can be done once for all epochs."""
+
+    def as_seen(self, sentences: Sentences) -> list[bytes]:
+        """All that the model can tell of the sentences. A digest of more could be guessed at."""
+        return [json.dumps(sentences).encode()]
 
     @abstractmethod
     def collate(self, encoded: Any, indices: Sequence[int]) -> Any:

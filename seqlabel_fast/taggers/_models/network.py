@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
 from seqlabel_fast import CRF, masked_cross_entropy
-from seqlabel_fast._inputs import warn
+from seqlabel_fast.segmentation import countable
 
 from .._devices import table_kernels
 from .._features import (
@@ -22,6 +22,8 @@ from .._features import (
     Sentences,
     Text,
     Vocabulary,
+    check_known,
+    own_vocabulary,
     read_vectors,
 )
 from .fused import Fused
@@ -32,8 +34,6 @@ from .table import Table, TableAdagrad
 _WIDTHS = Widths(word=64, ngrams=64, shape=16, hidden=100, own=32)
 # Of each wide table. With hundreds of tags, only the commonest features fit.
 _MAX_WEIGHTS = 1 << 24
-# Among the distinct words. A rarer n-gram would give a word away after its dropout.
-_MIN_NGRAM_COUNT = 3
 # Learning rates, as multiples of the one that users set.
 _TRANSITION_RATE = 10 / 3
 _TABLE_RATE = 100 / 3
@@ -145,13 +145,6 @@ class Network(Model):
         network.load_state_dict(copies, assign=True)
         return network
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if not hasattr(self, "own_scales"):  # as 0.1.0 pickled it, with two one-way layers
-            vars(self).update(
-                vars(self._from_weights(self.spec, self.vocabularies, self.state_dict()))
-            )
-
     def weights(self) -> dict[str, Tensor]:
         return {_stored_name(name): x for name, x in self.named_parameters()}
 
@@ -167,12 +160,21 @@ class Network(Model):
         encoded = Encoded(sentences, self.vocabularies, table_kernels())
         if self.own_scales is not None:
             encoded.own.values[:] /= self.own_scales.cpu().numpy()[encoded.own_rows]
-            if encoded.own_rows.size and not encoded.own_rows.any():
-                warn(
-                    "the model knows none of these tokens' features; if that is not to be "
-                    "expected, give them the columns or keys that they had in training"
-                )
         return encoded
+
+    def check(self, sentences: Sentences) -> None:
+        if self.own_scales is not None:
+            check_known(sentences, self.vocabularies[OWN])
+
+    def as_seen(self, sentences: Sentences) -> list[bytes]:
+        encoded = self.encode(sentences)
+        parts: list[Any] = [encoded.lengths, encoded.words]
+        for name, vocabulary in sorted(self.vocabularies.items()):
+            rows = encoded.own_rows if name == OWN else encoded.rows[name]
+            parts += vocabulary.keys, rows
+        if self.own_scales is not None:
+            parts += encoded.own.tokens, encoded.own.values
+        return [x.tobytes() for x in parts]
 
     def collate(self, encoded: Encoded, indices: Sequence[int]) -> FeatureBatch:
         return encoded.batch(indices)  # each path moves the rows that dropout leaves it
@@ -219,12 +221,13 @@ def _features(spec: Spec) -> tuple[str, ...]:
 
 
 def _vocabularies(spec: Spec, sentences: Sentences) -> dict[str, Vocabulary]:
-    text, vocabularies = Text(sentences), {}
+    text, vocabularies = Text(countable(sentences)), {}
+    limit = _MAX_WEIGHTS // len(spec.labels)
     for name in _features(spec):
-        keys = OwnFeatures.of(sentences).keys if name == OWN else text.keys(name)
-        limit = None if name in DEEP_FEATURES else _MAX_WEIGHTS // len(spec.labels)
-        min_count = _MIN_NGRAM_COUNT if name == "ngrams" else 1
-        vocabularies[name] = Vocabulary.fit(keys, limit, min_count)
+        if name == OWN:
+            vocabularies[name] = own_vocabulary(sentences, limit)
+        else:
+            vocabularies[name] = text.vocabulary(name, None if name in DEEP_FEATURES else limit)
     return vocabularies
 
 

@@ -31,6 +31,8 @@ _NEW_IN_FORMAT_2: dict[str, Any] = {
     "feature_columns": [],
     "segmentation": None,
 }
+WRITER = f"seqlabel_fast {__version__}"
+_RELEASE_0_1 = "seqlabel_fast 0.1.0"
 _MAX_MANIFEST_BYTES = 16 << 20
 
 
@@ -51,7 +53,7 @@ def save_model(model: Model, folder: Path) -> str:
         _place(written, folder / name)
     manifest = {
         "format": FORMAT,
-        "written_by": f"seqlabel_fast {__version__}",
+        "written_by": WRITER,
         "model": spec.name,
         "scheme": spec.scheme,
         "by_character": spec.by_character,
@@ -76,9 +78,10 @@ def finish_model(source: Path, folder: Path, run: str) -> None:
     _commit(folder, {**manifest, "run": run})
 
 
-def finished_run(folder: Path) -> object:
-    """What `finish_model` was given, if anything."""
-    return _read_manifest(folder).get("run")
+def finished_run(folder: Path) -> tuple[object, object]:
+    """What `finish_model` was given, if anything, and the release that saved the model."""
+    manifest = _read_manifest(folder)
+    return manifest.get("run"), manifest.get("written_by")
 
 
 def holds_model(folder: Path, name: str) -> bool:
@@ -192,6 +195,7 @@ def _spec(manifest: dict[str, Any]) -> Spec:
         has_features=manifest.get("has_features") is True,
         feature_columns=tuple(columns),
         segmentation=segmentation,
+        is_from_0_1=manifest.get("written_by") == _RELEASE_0_1,
     )
     spec.constraints()  # which checks the labels against the scheme
     spec.segmenter()  # and this its rules
@@ -221,7 +225,7 @@ def _check_spec(spec: Spec, weights: Path, files: Mapping[str, str]) -> None:
 
 
 def _describe(spec: Spec) -> bytes:
-    return json.dumps(asdict(spec)).encode()
+    return json.dumps({key: x for key, x in asdict(spec).items() if key != "is_from_0_1"}).encode()
 
 
 def _name(checksums: Mapping[str, str]) -> str:

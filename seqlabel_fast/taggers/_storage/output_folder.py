@@ -14,6 +14,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from seqlabel_fast import __version__
+
 from .._models import Model
 from . import model_folder
 from .checkpoint import read_checkpoint, write_checkpoint
@@ -70,8 +72,12 @@ class OutputFolder:
                 stack.enter_context(FileLock(self.path / LOCK, timeout=0))
             except Timeout:
                 raise self._refusal("another run is training in this folder") from None
-            except (OSError, NotImplementedError):
-                pass  # some network file systems have no locks
+            except (OSError, NotImplementedError) as error:
+                raise OSError(
+                    f"{self.path}: cannot lock the folder against other runs "
+                    f"({getattr(error, 'strerror', None) or error}); train in a folder that you "
+                    "may write, on a file system with locks, and then copy it"
+                ) from None
             stack.callback(_tidy, self.path / LOCK)
             self._check_no_foreign_files()
             if not overwrite:
@@ -110,7 +116,7 @@ class OutputFolder:
         if self.has_checkpoint() or not self._has(MANIFEST):
             return False
         try:
-            run = model_folder.finished_run(self.path)
+            run, writer = model_folder.finished_run(self.path)
         except ModelError:
             if overwrite:
                 return False
@@ -118,6 +124,10 @@ class OutputFolder:
         is_this_run = run == digest_of(self.settings)
         if is_this_run or overwrite:
             return is_this_run
+        if writer != model_folder.WRITER:
+            raise self._occupied(
+                f"a model of another release, {writer!s:.40}, and no run to resume"
+            )
         if run is None:
             raise self._occupied("a model whose run did not end, and whose checkpoint is gone")
         raise self._occupied("a model of other data or options, and no run to resume")
@@ -132,6 +142,12 @@ class OutputFolder:
 
     def load_checkpoint(self) -> dict[str, Tensor]:
         data, state = read_checkpoint(self.path / CHECKPOINT)
+        if (release := data["settings"].get("the release")) != __version__:
+            raise ValueError(
+                f"{self.path}: cannot resume, since the release was {release} and is now "
+                f"{__version__}; end the run with that one, or start again with only "
+                "`overwrite=True`"
+            )
         for name in {**self.settings, **data["settings"]}:
             if (before := data["settings"].get(name)) != (now := self.settings.get(name)):
                 raise ValueError(

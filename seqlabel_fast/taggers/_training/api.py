@@ -12,12 +12,14 @@ from typing import Any
 import torch
 
 from seqlabel_fast import __version__
+from seqlabel_fast._inputs import warn
 
 from .._devices import PRECISIONS, training_defaults
 from .._models import Model, Recipe, Spec, architecture_of, model_class
-from .._storage import OutputFolder, load_model
+from .._storage import OutputFolder, digest_of, load_model
 from .._tagger import Tagger
-from .development import hold_out, repair_development, warn_if_no_spans
+from .._threads import yielding_threads
+from .development import hold_out, parted, repair_development
 from .distributed import join_processes
 from .examples import Examples, repair
 from .learner import Learner
@@ -37,7 +39,7 @@ def train(
     *,
     out: FilePath,
     dev: Labelled | None = None,
-    model: str = _DEFAULT_MODEL,
+    model: str | None = None,
     init: FilePath | None = None,
     encoder: FilePath | None = None,
     vectors: FilePath | None = None,
@@ -63,8 +65,8 @@ def train(
             token's text under `word`.
         dev: the same, to choose the epoch by. By default a tenth of `sentences` is held out;
             if they are too few for that, nothing is scored and the last epoch is kept.
-        model: one of `MODELS`.
-        init: the folder of a trained model to go on from, in place of `model`. It gains the new
+        model: one of `MODELS`; by default `bilstm-crf`, or that of `init`.
+        init: the folder of a trained model to go on from. It gains the new
             words, labels and features, and keeps its scheme, encoder and vectors.
         encoder: for the bert models, a Hugging Face encoder's folder or name.
         vectors: for the recurrent models, word vectors in word2vec's text or binary form, or .gz.
@@ -84,10 +86,15 @@ def train(
         Tagger('crf', 2 labels, scheme='BIO')
     """
     initial = None if init is None else _initial_model(init, model, encoder, vectors)
+    model = initial.spec.name if initial else _DEFAULT_MODEL if model is None else model
     pretrained = None if initial else _pretrained(model, encoder, vectors)
-    model = initial.spec.name if initial else model
     kind, folder = model_class(model), OutputFolder(Path(out))
-    start = {"the initial model": _fingerprint(initial.parameters())} if initial else {}
+    start = {}
+    if init is not None and initial is not None:
+        # A run that replaces its initial model must know itself again once it has done so.
+        is_replaced = folder.path.exists() and folder.path.samefile(init)
+        origin = "this folder's" if is_replaced else _fingerprint(initial.parameters())
+        start["the initial model"] = origin
     chosen = _checked(
         epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, patience=patience
     )
@@ -104,6 +111,7 @@ def train(
         ExitStack() as stack,
     ):
         stack.enter_context(training_defaults(processes.device))
+        stack.enter_context(yielding_threads())
         with processes.together():
             if processes.is_main:
                 stack.enter_context(folder.locked(resume=resume, overwrite=overwrite))
@@ -121,6 +129,8 @@ def train(
                 network = initial.grown(spec, examples.tokens)
             else:
                 network = kind.create(spec, examples.tokens, pretrained)
+            if development:
+                network.check(development.tokens)
             del initial
         recipe = replace(_fitted(kind.recipe, examples), **chosen)
         # Word vectors are known by what was read, since a pipe can be read only once.
@@ -128,15 +138,16 @@ def train(
         folder.settings = {
             "the release": __version__,
             "the model": model,
+            **start,
             "the scheme": spec.scheme,
-            "the training data": examples.digest(),
-            "the development data": development and development.digest(),
+            "the training data": examples.digest(network),
+            "the development data": development and development.digest(network),
+            "the segmentation": digest_of(spec.segmentation),
             "the encoder": pretrained if encoder else None,
             "the vectors": _fingerprint(fixed) if vectors else None,
             "the seed": seed,
             "the precision": precision,
             **asdict(recipe),
-            **start,
         }
         display = Display(progress and processes.is_main, has_spans=spec.scheme is not None)
         if resume and processes.ask_main(lambda: folder.has_finished(overwrite=overwrite)):
@@ -167,6 +178,7 @@ def _prepared(
     """The training and the development sentences, and the model that they call for."""
     examples = collect(sentences, "training", scheme, raw)
     examples, spec = repair(examples, model, scheme, raw, characters=characters, initial=initial)
+    examples = parted(examples, spec)
     if dev is None:
         examples, development = hold_out(examples, spec)
     else:
@@ -177,21 +189,24 @@ def _prepared(
             characters=characters,
             any_scheme=initial is not None,
         )
-    if development:
-        warn_if_no_spans(development, spec)
     return examples, development, spec
 
 
 def _initial_model(
-    init: FilePath, model: str, encoder: FilePath | None, vectors: FilePath | None
+    init: FilePath, model: str | None, encoder: FilePath | None, vectors: FilePath | None
 ) -> Model:
     if encoder is not None or vectors is not None:
         raise ValueError("the model of `init=` keeps its own encoder or vectors; pass neither")
     with torch.random.fork_rng(devices=[]), training_defaults(torch.device("cpu")):
         initial = load_model(Path(init))
-    if model not in (_DEFAULT_MODEL, initial.spec.name):
+    if model not in (None, initial.spec.name):
         raise ValueError(
             f"{init} holds a {initial.spec.name}, which cannot become a {model}; leave out `model=`"
+        )
+    if initial.spec.is_from_0_1 and not initial.spec.architecture.encoder:
+        warn(
+            f"{init} is from a release that stored hashes of rare words, and the new model keeps "
+            "them; before sharing a model of private text, train it without `init=`"
         )
     return initial
 

@@ -1,26 +1,45 @@
 """The sentences that choose the best epoch: held out, or given and made like the training ones."""
 
 import random
-from collections.abc import Sequence
+from collections import Counter
 
 from seqlabel_fast import schemes
-from seqlabel_fast._inputs import warn
 
 from .._models import Spec
-from .examples import Examples
+from .examples import Examples, types_of
 
 _HELD_OUT = 10  # one sentence in so many
 _PIECE_LENGTH = 40  # tokens, where there are too few sentences to hold one out
+_UNPARTED_LENGTH = 1000  # a file without breaks would be one sentence, and one step an epoch
 
 
 def hold_out(examples: Examples, spec: Spec) -> tuple[Examples, Examples | None]:
-    """Training and development sentences, the same for every seed. Too little text has none."""
+    """Training and development sentences, the same for every seed. Too little text has none.
+
+    The last sentence with a label stays, or the model could not learn to give it.
+    """
     parts = examples if len(examples.tokens) >= _HELD_OUT else _in_pieces(examples, spec.scheme)
     order = list(range(len(parts.tokens)))
     random.Random(0).shuffle(order)
-    if count := len(order) // _HELD_OUT:
-        return parts.select(sorted(order[count:])), parts.select(order[:count])
+    left = Counter(label for tags in parts.tags for label in set(tags))
+    held: list[int] = []
+    for index in order:
+        labels = set(parts.tags[index])
+        is_needed = any(left[label] == 1 for label in labels)
+        # Sentences with no span would choose the epoch that finds the fewest.
+        is_idle_start = not held and spec.scheme is not None and not types_of(labels, spec.scheme)
+        if len(held) < len(order) // _HELD_OUT and not is_needed and not is_idle_start:
+            held.append(index)
+            left.subtract(labels)
+    if held:
+        return parts.select(sorted(set(order).difference(held))), parts.select(held)
     return examples, None
+
+
+def parted(examples: Examples, spec: Spec) -> Examples:
+    """Text that has no sentence breaks, in pieces."""
+    is_unparted = sum(map(len, examples.tokens)) > _UNPARTED_LENGTH * len(examples.tokens)
+    return _in_pieces(examples, spec.scheme) if is_unparted else examples
 
 
 def _in_pieces(examples: Examples, scheme: str | None) -> Examples:
@@ -71,16 +90,9 @@ def repair_development(
             f"most development tags, such as {unseen[0]!r:.60}, are not among the training tags; "
             "expected two files with the same kind of tags"
         )
-    return examples
-
-
-def warn_if_no_spans(examples: Examples, spec: Spec) -> None:
-    def types(labels: Sequence[str]) -> set[str]:
-        prefixed = filter(schemes.has_prefix, schemes.with_prefixes(labels, spec.scheme))
-        return set(map(schemes.type_of, prefixed))
-
-    if spec.scheme is not None and types(spec.labels).isdisjoint(types(examples.labels())):
-        warn(
-            "the development sentences have no spans of the training types, so F1 will be 0 and "
-            "accuracy must choose the epoch; give `dev=` a file that has some"
+    if scheme and types_of(spec.labels, scheme).isdisjoint(types_of(examples.labels(), scheme)):
+        raise ValueError(
+            "the development sentences have no spans of the training types, so they cannot choose "
+            "an epoch; give `dev=` a file that has some, or leave it out"
         )
+    return examples

@@ -1,15 +1,19 @@
 """The labelled sentences of a run, and the model that they call for."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
-from seqlabel_fast.segmentation import Segmenter, into_characters
+from seqlabel_fast.segmentation import KNOWN_CLITICS, Segmenter, into_characters
 
 from .._features import Token, features_of
-from .._models import MAX_LABELS, Spec, architecture_of
-from .._storage import digest_of
+from .._models import MAX_LABELS, Model, Spec, architecture_of
 
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
 _UNSPACED_SHARE = 0.2  # of tokens that are words whose edges running text would not show
@@ -35,10 +39,11 @@ class Examples(NamedTuple):
         is_character = [len(token) == 1 for tokens in self.tokens for token in tokens]
         return sum(is_character) >= _CHARACTER_SHARE * len(is_character)
 
-    def digest(self) -> str:
-        if not self.has_features():
-            return digest_of(self)
-        return digest_of([*self, [sorted(features_of(x)) for row in self.tokens for x in row]])
+    def digest(self, model: Model) -> str:
+        digest = hashlib.sha256(json.dumps(self.tags).encode())
+        for part in model.as_seen(self.tokens):
+            digest.update(part)
+        return digest.hexdigest()[:12]
 
     def made_legal(self, scheme: str, role: str) -> "Examples":
         if scheme == "IO" and schemes.are_bare_types(self.labels()):
@@ -61,6 +66,14 @@ class Examples(NamedTuple):
         return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
 
 
+def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
+    """Those of the spans that the labels mark. With no scheme, the labels other than O."""
+    if scheme is None:
+        return set(labels) - {"O"}
+    prefixed = filter(schemes.has_prefix, schemes.with_prefixes(list(labels), scheme))
+    return set(map(schemes.type_of, prefixed))
+
+
 def repair(
     examples: Examples,
     name: str,
@@ -75,16 +88,24 @@ def repair(
         raise ValueError("`raw=True` takes tags that have no scheme, so leave out `scheme=`")
     known = initial.labels if initial else ()
     by_character = characters or examples.are_characters()
+    _check_no_gold_feature(examples)
     if initial is not None:
         _check_fit(examples, initial, by_character)
-        by_character = characters or initial.by_character
-        if scheme is None and not raw:
-            scheme, raw = initial.scheme, initial.scheme is None
-            if scheme not in (None, "IO"):  # IO would merge the spans that touch
-                examples = examples.made_legal(scheme, "training")
+        if initial.scheme is not None and not raw:
+            examples, scheme = _in_scheme_of(initial, examples, scheme), initial.scheme
+        raw = scheme is None
+        _check_labels(examples.labels(), known, scheme)
     if not raw:
         scheme = schemes.detect_scheme(known + examples.labels(), scheme)
-        schemes.doubt_bare_types(known + examples.labels(), scheme)
+        if (
+            scheme is None
+            and "O" in examples.labels()
+            and schemes.are_bare_types(examples.labels())
+        ):
+            raise ValueError(
+                "the tags have an O but no prefixes, so they mark no spans; if a run of one tag is "
+                'one entity, pass `scheme="IO"`, and if each token stands alone, `raw=True`'
+            )
     if scheme is not None:
         examples = examples.made_legal(scheme, "training")
     if characters:
@@ -95,6 +116,8 @@ def repair(
             f"expected at most {MAX_LABELS} different tags, got {len(labels)}; "
             "if these are words, choose another column with `tag_column=`"
         )
+    if initial is not None and scheme is not None:
+        schemes.allowed_moves(labels, scheme)  # which checks that its old labels can be predicted
     if examples.has_features() and architecture_of(name).encoder:
         raise ValueError(
             f"the model {name} reads only the words; for features of your own, choose crf, rnn, "
@@ -111,15 +134,32 @@ def repair(
     )
 
 
+def _in_scheme_of(initial: Spec, examples: Examples, named: str | None) -> Examples:
+    """`named` is the scheme of the sentences, if the user gave it."""
+    labels = examples.labels()
+    if named is not None:
+        named = schemes.detect_scheme(labels, named)
+    if initial.scheme is None or initial.scheme == "IO":  # which would merge the spans that touch
+        return examples
+    prefixed = dict(zip(labels, schemes.with_prefixes(labels, named), strict=True))
+    tags = [[prefixed[tag] for tag in row] for row in examples.tags]
+    return Examples(examples.tokens, tags).made_legal(initial.scheme, "training")
+
+
 def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Segmenter:
     if characters:
         return Segmenter(unit="characters")
-    if initial is not None and initial.segmentation is not None:  # learnt from more text
-        return initial.segmenter()
+    old = initial.segmenter() if initial and initial.segmentation is not None else None
+    if initial and old and not initial.is_from_0_1:  # it learnt from more text
+        return old
     segmenter = Segmenter.learn(examples.tokens)
-    unspaced = set(filter(str.isalpha, segmenter.whole_words))
-    count = sum(x in unspaced for tokens in examples.tokens for x in tokens) if unspaced else 0
-    if count > _UNSPACED_SHARE * sum(map(len, examples.tokens)):
+    if old:
+        clitics = segmenter.clitics | (old.clitics & KNOWN_CLITICS)
+        return replace(old, whole_words=segmenter.whole_words, clitics=clitics)
+    counts = Counter(chain.from_iterable(examples.tokens))
+    words = (x for x in counts if x.isalpha() and not x.isascii())
+    plain = Segmenter(unit=segmenter.unit)
+    if sum(counts[x] for x in words if plain.tokens(x)[1:]) > _UNSPACED_SHARE * counts.total():
         warn(
             "no rule finds this corpus's words in running text; for a model that is to annotate "
             "raw text, pass `characters=True`"
@@ -140,11 +180,49 @@ def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:
             f"the model of `init=` has the feature columns {list(initial.feature_columns)}, "
             f"got {list(columns)}; name the same ones, and any new ones besides"
         )
-    if set(initial.labels).isdisjoint(examples.labels()):
+    if initial.by_character and not by_character:
         raise ValueError(
-            f"the model of `init=` has tags such as {schemes.listed(initial.labels[:3])}, and "
-            "these sentences have none of them; for another task, train a new model"
+            "the model of `init=` learnt from characters, but these tokens are words; pass "
+            "`characters=True`"
         )
-    if initial.by_character != by_character:
-        learnt, given = ("words", "characters") if by_character else ("characters", "words")
-        warn(f"the model of `init=` learnt from {learnt}, but these tokens are {given}")
+    if by_character and not initial.by_character:
+        raise ValueError(
+            "the model of `init=` learnt from words, but these tokens are characters; give it "
+            "words, or train a new model"
+        )
+
+
+def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | None) -> None:
+    """A model unlearns the labels that the new sentences give another name, or do not have."""
+
+    def spelling(label: str) -> str:
+        return label.casefold().replace("_", "-")
+
+    spelt = {spelling(label): label for label in known}
+    for label in labels:
+        if label not in known and spelling(label) in spelt:
+            raise ValueError(
+                f"these sentences have {label!r:.60} where the model of `init=` has "
+                f"{spelt[spelling(label)]!r:.60}; spell the tags as the model does"
+            )
+    if (types := types_of(known, scheme)) and types.isdisjoint(types_of(labels, scheme)):
+        raise ValueError(
+            f"the model of `init=` has tags such as {schemes.listed(known[:3])}, which it would "
+            "forget, since these sentences have none of them but O; add some of its old files or, "
+            "for another task, train a new model"
+        )
+
+
+def _check_no_gold_feature(examples: Examples) -> None:
+    """A model would learn to copy it, and be lost on text that has no tags."""
+    if not examples.has_features() or len(examples.labels()) < 2:
+        return
+    copies: set[str] | None = None
+    for token, tag in zip(*(chain.from_iterable(x) for x in examples), strict=True):
+        keys = {x.removesuffix(f":{tag}") for x, _ in features_of(token) if x.endswith(f":{tag}")}
+        if not (copies := keys if copies is None else copies & keys):
+            return
+    raise ValueError(
+        f"the feature {min(copies or ())!r:.60} is the gold tag of every token, so the model would "
+        "only copy it; leave it out of `feature_columns=` or the dicts"
+    )

@@ -5,17 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqlabel_fast import schemes
-from seqlabel_fast._inputs import warn
 from seqlabel_fast.corpus import NO_TOKEN, Reader, Sentence
 
-from .._features import WORD, Token, string_list, token_list, token_of
+from .._features import WORD, Token, refuse_table, string_list, token_list, token_of
 from .examples import Examples
 
 FilePath = str | os.PathLike[str]
 # A corpus file, several, or (tokens, tags) pairs such as a `Reader` gives.
 Labelled = FilePath | Iterable[os.PathLike[str] | Sentence | Sequence[Any]]
-
-_SUSPECT_LENGTH = 1000  # a file without breaks would be one sentence, and one step an epoch
 
 
 def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = False) -> Examples:
@@ -42,11 +39,6 @@ def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = 
         raise ValueError(f"expected {role} sentences, but there are none")
     if all_may_be_rows:  # two words with their tags have the shape of two tokens and two tags
         raise _rows_error(f"each {role} sentence")
-    if sum(map(len, examples.tokens)) > _SUSPECT_LENGTH * len(examples.tokens):
-        warn(
-            f"the {role} sentences average over {_SUSPECT_LENGTH} tokens; "
-            "in a column file, part them with blank lines"
-        )
     return examples
 
 
@@ -57,6 +49,7 @@ def _pairs(source: Labelled, role: str, scheme: str | None, raw: bool) -> Iterat
             f"expected the {role} sentences as paths or as (tokens, tags) pairs, "
             f"got a {type(items).__name__}"
         )
+    refuse_table(items, f"the {role} sentences as (tokens, tags) pairs")
     for item in items:
         if not isinstance(item, str | os.PathLike):
             yield item

@@ -1,0 +1,61 @@
+"""Idle threads leave their cores to other programs."""
+
+import os
+import sys
+import threading
+
+import pytest
+import torch
+
+from seqlabel_fast.taggers import Tagger
+from seqlabel_fast.taggers._models.fused import Fused
+from seqlabel_fast.taggers._training.trainer import Trainer
+from tests.integration.processes import output_of
+from tests.taggers.sample import TEST, TOKENS, train
+
+POLICY_AS_TORCH_LOADS = """
+    import os, sys
+    from seqlabel_fast.cli import main
+
+    class Watcher:
+        def find_spec(self, name, *_):
+            if name == "torch":
+                print(os.environ.get("OMP_WAIT_POLICY"), flush=True)
+                os._exit(0)
+
+    sys.meta_path.insert(0, Watcher())
+    main({!r})
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments", [["train", "a", "--out", "m"], ["tag", "m", str(TEST)], ["annotate", "m"]]
+)
+def test_a_command_makes_threads_sleep_unless_the_user_chose(tmp_path, monkeypatch, arguments):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    code = POLICY_AS_TORCH_LOADS.format(arguments)
+    assert output_of(code, tmp_path) == ["PASSIVE"]
+    assert output_of(code, tmp_path, OMP_WAIT_POLICY="ACTIVE") == ["ACTIVE"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the rule is GNU OpenMP's")
+@pytest.mark.parametrize(("cpus", "spare"), [(2, 1), (4, 3), (64, 0)])
+def test_long_calls_keep_more_threads_than_cpus_and_leave_none(tmp_path, monkeypatch, cpus, spare):
+    counts = []
+
+    def counting(function):
+        def call(*arguments):
+            counts.append(sum(x.name == "seqlabel-idle" for x in threading.enumerate()))
+            return function(*arguments)
+
+        return call
+
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cpus))
+    monkeypatch.setattr(Trainer, "run", counting(Trainer.run))
+    train(tmp_path, epochs=1)
+    monkeypatch.setattr(Fused, "__call__", counting(Fused.__call__))
+    Tagger.load(tmp_path).tag([["Oslo"] * 50] * 100)
+    Tagger.load(tmp_path).tag(TOKENS[:1])
+    assert counts == [spare, spare, 0]
