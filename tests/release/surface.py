@@ -1,6 +1,7 @@
-"""Describes the public surface, one promise a line. Run it to add new ones to the listing.
+"""Describes the public surface, one promise a line. Run it to bring the listing up to date.
 
-An addition, such as an optional argument at the end, only adds lines. None is ever taken out.
+The surface is what the manual shows, and the operators that exported models hold. An addition, such
+as an optional argument at the end, only adds lines. A line goes only with a changelog entry.
 """
 
 import importlib
@@ -12,12 +13,16 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import torch
 import typer
+from markdown_it import MarkdownIt
 
 import seqlabel_fast
 from seqlabel_fast.cli._app import app
 
 PACKAGE = seqlabel_fast.__name__
 LISTING = Path(__file__).with_name("surface.txt")
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+SECOND_HOMES = ("constraints", "crf", "losses", "recurrent")  # of names that the package exports
 PROTOCOLS = {f"__{name}__" for name in ("add", "call", "contains", "getitem", "iter", "len")}
 
 
@@ -108,6 +113,55 @@ def current():
     }
 
 
+def code_in(page):
+    """The words in a page's code spans and blocks. A flag also counts as the keyword like it."""
+    blocks = MarkdownIt().parse(page)
+    tokens = (x for block in blocks for x in (block, *(block.children or ())))
+    code = " ".join(x.content for x in tokens if x.type in ("fence", "code_inline"))
+    flags = re.findall(r"(?<![\w-])--?\w[\w-]*", code)
+    words = re.findall(r"\w+", code) + re.findall(r"\w+(?:-\w+)+", code)
+    return {*words, *flags, *(x.lstrip("-").replace("-", "_") for x in flags)}
+
+
+def names_in(line):
+    """What a program has to write to rely on this line, from the outermost name inwards."""
+    subject, *rest = re.split(r"[ (]", line)
+    if subject == "seqlabel":
+        return [x for x in rest if x.startswith("-")] or rest[:1]
+    names = [x for x in subject.split(".")[1:] if x not in PROTOCOLS | {"forward"}]
+    if detail := re.search(
+        r" (?:keyword|argument \d+): (?:unnamed )?(\w+)| holds '(.*)'| is a (\w+)", line
+    ):
+        names.append(detail[detail.lastindex])
+    return names
+
+
+def is_operator(line):
+    return line.startswith(f"{PACKAGE}::")
+
+
+def shown(lines, words):
+    """The lines that a reader of the manual can rely on. A second way to import a name is none."""
+
+    def is_shown(line):
+        names = names_in(line)
+        if line.startswith(f"{PACKAGE}.") and len(names) > 1 and names[0] in SECOND_HOMES:
+            return False
+        return words.issuperset(names)
+
+    return {line for line in lines if is_operator(line) or is_shown(line)}
+
+
+def in_the_manual(lines):
+    return shown(lines, set().union(*(code_in(x.read_text(encoding="utf-8")) for x in PAGES)))
+
+
+def unexplained(lines, changelog):
+    """Those that may not be removed: any operator, and what the newest release does not name."""
+    words = code_in(changelog.split("\n## ")[1])
+    return {x for x in lines if is_operator(x) or not words.issuperset(names_in(x)[-1:])}
+
+
 def gone(promised, lines):
     """The promises that `lines` do not keep. An argument that was required may gain a default."""
 
@@ -130,5 +184,7 @@ def listed():
 
 
 if __name__ == "__main__":
-    lines = sorted(listed() | current())
+    promised = in_the_manual(current())
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    lines = sorted(promised | unexplained(gone(listed(), promised), changelog))
     LISTING.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

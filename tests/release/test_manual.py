@@ -9,9 +9,7 @@ import torch
 from markdown_it import MarkdownIt
 
 from ..integration.processes import run_python
-from .surface import module_names
-
-ROOT = Path(__file__).resolve().parents[2]
+from .surface import PAGES, module_names
 
 
 def script_of(page):
@@ -24,9 +22,7 @@ def script_of(page):
 
 
 SCRIPTS = {
-    path.name: script
-    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if (script := script_of(path.read_text(encoding="utf-8")))
+    path.name: script for path in PAGES if (script := script_of(path.read_text(encoding="utf-8")))
 }
 
 

@@ -1,20 +1,63 @@
-"""Later releases may add to the public surface, and never remove or change any of it."""
+"""Later releases may add to the public surface, and take from it only by the changelog."""
 
 import pytest
 
-from .surface import current, describe_call, gone, listed, public_modules
+from seqlabel_fast import __version__
+
+from .surface import (
+    ROOT,
+    code_in,
+    current,
+    describe_call,
+    gone,
+    in_the_manual,
+    listed,
+    public_modules,
+    shown,
+    unexplained,
+)
 
 
 def test_every_public_module_declares_its_names():
     assert [module for module in public_modules() if not hasattr(module, "__all__")] == []
 
 
-def test_nothing_listed_is_gone_or_changed():
-    assert gone(listed(), current()) == []
+def test_the_listing_is_what_the_manual_shows():
+    promised = in_the_manual(current())
+    assert gone(listed(), promised) == [], "name these in CHANGELOG.md, then run `make surface`"
+    assert sorted(promised - listed()) == [], "run `make surface`"
 
 
-def test_everything_public_is_listed():
-    assert sorted(current() - listed()) == [], "make these private, or run `make surface`"
+def test_the_changelog_begins_with_this_release():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert changelog.split("\n## ")[1].startswith(f"{__version__}\n")
+
+
+LINES = {
+    "seqlabel_fast.CRF.decode(emissions)",
+    "seqlabel_fast.CRF.decode argument 1: mask=None",
+    "seqlabel train takes --batch-size VALUE",
+    "seqlabel_fast::crf_loss(Tensor emissions) -> Tensor",
+}
+
+
+def test_only_names_in_the_manuals_code_are_promised():
+    others = {
+        "seqlabel_fast.CRF.decode keyword: secret=1",
+        "seqlabel_fast.CRF.secret()",
+        "seqlabel_fast.crf.CRF.decode(emissions)",
+        "seqlabel train takes --secret",
+    }
+    page = "No secret: `CRF` has `--batch-size`.\n```python\ncrf.decode(x, mask=m)\n```\n"
+    assert shown(LINES | others, code_in(page)) == LINES
+
+
+def test_a_line_goes_only_if_the_newest_release_names_it_and_an_operator_never():
+    changelog = "# Changes\n## 2\n- `mask`, `--batch-size`, `crf_loss`\n## 1\n- `decode`\n"
+    assert LINES - unexplained(LINES, changelog) == {
+        "seqlabel_fast.CRF.decode argument 1: mask=None",
+        "seqlabel train takes --batch-size VALUE",
+    }
 
 
 @pytest.mark.parametrize(
