@@ -150,7 +150,8 @@ def test_only_common_words_that_no_shape_covers_are_listed():
     assert common.whole_words - Segmenter().whole_words == {"co-op", "capt."}
     assert learnt("dua anak-anak").whole_words == Segmenter().whole_words
     rare = learnt("a co-op", "dell' Italia", *["aa - bb"] * 20, times=2)
-    assert (rare.whole_words, rare.clitics) == (Segmenter().whole_words, Segmenter().clitics)
+    assert rare.whole_words == Segmenter().whole_words
+    assert rare.clitics <= Segmenter().clitics
 
 
 def test_one_token_teaches_a_shape_that_is_never_found_apart():

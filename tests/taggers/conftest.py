@@ -14,9 +14,8 @@ def trained(tmp_path_factory):
     @cache
     def folder(name):
         out = tmp_path_factory.mktemp(name)
-        sample.train(
-            out, sample.TRAIN, model=name, epochs=10 if name == "rnn" else 4, batch_size=None
-        )
+        options = {"epochs": 10, "seed": 1} if name == "rnn" else {"epochs": 4}
+        sample.train(out, sample.TRAIN, model=name, batch_size=None, **options)
         return out
 
     return folder

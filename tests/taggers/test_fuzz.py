@@ -8,7 +8,6 @@ import shutil
 import time
 from itertools import count
 
-import pytest
 import torch
 from safetensors.torch import load, save
 
@@ -105,7 +104,6 @@ def works(folder):
     return True
 
 
-@pytest.mark.filterwarnings("ignore:no legal")
 def test_only_the_documented_error_escapes_the_loader(tmp_path):
     (tmp_path / "fresh").mkdir()
     save_model(load_model(STORED[0]), tmp_path / "fresh")

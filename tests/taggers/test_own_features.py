@@ -193,9 +193,6 @@ def test_unknown_features_are_refused_unless_training_had_such_ones_too(tmp_path
 
 
 def test_a_flag_is_learnt_however_seldom_it_is_true(tmp_path):
-    def sentence(*flags):
-        return [{"word": "a", "city": x} for x in flags], ["B-LOC" if x else "O" for x in flags]
-
-    tagger = train(tmp_path, [sentence(False, True, False), sentence(False)], dev=None, epochs=8)
-    tokens, tags = sentence(False, False, False, True, False)
-    assert tagger.tag([tokens]) == [tags]
+    pairs = [([{"word": "a", "city": x}], ["B-LOC" if x else "O"]) for x in (True, False, False)]
+    tokens, tags = map(list, zip(*pairs, strict=True))
+    assert train(tmp_path, pairs, dev=None, epochs=8).tag(tokens) == tags

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from seqlabel_fast import CRF, Constraints
+from seqlabel_fast import CRF, Constraints, schemes
 from seqlabel_fast.segmentation import Offsets, Segmenter
 
 from .._features import Sentences
@@ -31,7 +31,7 @@ class Spec:
     has_features: bool = False  # whether they came with users' own features
     feature_columns: tuple[str, ...] = ()  # the columns of a file that those were read from
     segmentation: Mapping[str, Any] | None = None  # how raw text is cut for it, as JSON data
-    # Whether release 0.1.0 saved it, which stored rare words. The manifest tells.
+    # Whether release 0.1.0 saved it, which kept rare words, and labels that no path can hold.
     is_from_0_1: bool = field(default=False, compare=False)
 
     @property
@@ -42,7 +42,8 @@ class Spec:
         return torch.tensor(list(map(self.labels.index, labels)))
 
     def constraints(self) -> Constraints | None:
-        return Constraints.from_labels(self.labels, self.scheme) if self.scheme else None
+        moves = schemes.moves_among if self.is_from_0_1 else schemes.allowed_moves
+        return Constraints(*moves(self.labels, self.scheme)) if self.scheme else None
 
     def segmenter(self) -> Segmenter:
         if self.segmentation is not None:
