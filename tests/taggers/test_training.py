@@ -344,7 +344,7 @@ def test_the_bert_models_say_what_they_need(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="needs `encoder=`"):
         train(tmp_path, model="bert-crf")
     monkeypatch.setattr("seqlabel_fast.taggers._models.catalogue.find_spec", lambda name: None)
-    with pytest.raises(ValueError, match=r"install seqlabel_fast\[hf\]"):
+    with pytest.raises(ValueError, match=r"needs transformers: .*install .*\[hf\]"):
         train(tmp_path, model="bert-crf", encoder="x")
 
 
