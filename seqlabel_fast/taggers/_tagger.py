@@ -108,6 +108,7 @@ class Tagger:
             labels: new names for its labels in the order of their ids, as for `LABEL_0`.
             scheme: by default found from its labels and, between BIO and IOB1, from its answers.
             options: for its `from_pretrained`, such as `revision`. `dtype` defaults to float32.
+                `crf_over` says where a CRF in its checkpoint ran: "words", "subwords" or "all".
 
         Returns:
             A tagger that gives one tag for each word, from the scores of its first subword.
@@ -173,6 +174,7 @@ class Tagger:
                 "this model learnt from features beside the words, so annotate needs `features=`, "
                 "a function from a sentence's words to a dict for each"
             )
+        self._model.check_entities()
 
         def split(text: str) -> list[list[Offsets]]:
             found = self.segmenter.split(

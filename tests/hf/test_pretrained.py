@@ -98,7 +98,12 @@ def test_labels_that_forbid_nothing_give_the_argmax(saved, labels, scheme):
 def test_unnamed_labels_can_be_named(saved):
     folder = saved(tuple(f"LABEL_{tag}" for tag in range(5)))
     with pytest.warns(UserWarning, match="without the names of its 5 labels"):
-        assert Tagger.from_pretrained(folder).scheme is None
+        unnamed = Tagger.from_pretrained(folder)
+    assert unnamed.scheme is None
+    assert unnamed.tag([["bo"]]) == [[f"LABEL_{word_scores(folder, ['bo']).argmax()}"]]
+    for options in {}, {"split_words": str.split}:
+        with pytest.raises(ValueError, match=r"which entities 'LABEL_0'.*labels="):
+            unnamed.annotate(["ana"], **options)
     named = Tagger.from_pretrained(folder, labels=tiny.LABELS)
     assert named.tag(tiny.WORDS) == Tagger.from_pretrained(saved()).tag(tiny.WORDS)
     with pytest.raises(ValueError, match="each of 5 labels, got 1"):
@@ -154,11 +159,11 @@ def test_the_commands_take_such_a_model(saved, seqlabel):  # noqa: F811
     assert "overwrite a file of the model" in refused.err
 
 
-@pytest.mark.parametrize(("label", "status"), [("LABEL_{}", 0), ("T{}-B", 1)])
-def test_the_commands_name_their_own_flag_for_the_labels(saved, seqlabel, label, status):  # noqa: F811
-    labels = tuple(map(label.format, range(5)))
-    result = seqlabel("annotate", saved(("O", *labels[1:]) if status else labels), stdin="ana")
-    assert (result.status, "--model-labels" in result.err) == (status, True)
+@pytest.mark.parametrize("label", ["LABEL_{}", "T{}-B"])
+def test_the_commands_name_their_own_flag_for_the_labels(saved, seqlabel, label):  # noqa: F811
+    result = seqlabel("annotate", saved(("O", *map(label.format, range(1, 5)))), stdin="ana")
+    assert (result.status, result.out) == (1, "")
+    assert "--model-labels" in result.err.splitlines()[-1]
 
 
 def test_batches_keep_within_their_area_and_their_padding():

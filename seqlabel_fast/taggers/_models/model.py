@@ -83,6 +83,9 @@ class Scorer(nn.Module, ABC):
         super().__init__()
         self.spec = spec
 
+    def check_entities(self) -> None:
+        """Raise `ValueError` if it cannot tell which of its tags mark entities."""
+
     def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
         """The tokens of a sentence of raw text, with any made one that it cannot score apart."""
         return tokens

@@ -48,6 +48,14 @@ class Pretrained(Scorer):
         self._reading = self._choose_reading()
         self.spec = replace(self.spec, labels=tuple(self._reading.labels))
 
+    def check_entities(self) -> None:
+        if _are_unnamed(self.spec.labels):
+            raise ValueError(
+                f"{self.spec.name} does not say which entities {schemes.listed(self.spec.labels)} "
+                "mark; name them in the order of their ids with labels=, which in the commands is "
+                "--model-labels"
+            )
+
     def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
         return self.classifier.regroup(text, tokens)
 
@@ -118,16 +126,21 @@ class Pretrained(Scorer):
         return [words[at::_PROBE_SENTENCES] for at in range(min(len(words), _PROBE_SENTENCES))]
 
 
+def _are_unnamed(labels: Sequence[str]) -> bool:
+    others = set(labels) - {"O"}
+    return bool(others) and all(map(_UNNAMED.fullmatch, others))
+
+
 def _labels(own: list[str], given: Sequence[str] | None, name: str) -> tuple[str, ...]:
     if given is not None:
         schemes.check_label_list(given)
         if len(given) != len(own):
             raise ValueError(f"expected a name for each of {len(own)} labels, got {len(given)}")
         return tuple(given)
-    if all(map(_UNNAMED.fullmatch, own)):
+    if _are_unnamed(own):
         warn(
-            f"{name} was saved without the names of its {len(own)} labels, so they mark no "
-            "entities; name them in the order of their ids with `labels=`"
+            f"{name} was saved without the names of its {len(own)} labels, so its tags are "
+            "only numbers; name them in the order of their ids with `labels=`"
         )
     return tuple(own)
 
@@ -146,4 +159,4 @@ def _scheme(labels: tuple[str, ...], named: str | None, name: str) -> str | None
         scheme = schemes.detect_scheme(labels, named)
     # As transformers reads them: O, PER and LOC mark entities, and NOUN and VERB do not.
     is_bare = schemes.are_bare_types(labels) and not any(map(schemes.has_prefix, labels))
-    return scheme or ("IO" if is_bare and "O" in labels else None)
+    return scheme or ("IO" if is_bare and "O" in labels and not _are_unnamed(labels) else None)
