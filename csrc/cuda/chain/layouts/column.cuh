@@ -6,8 +6,8 @@
 
 namespace seqlabel::cuda {
 
-// It has `count` rows: all, or else whole chunks and at least `Least`.
-template <int Width, int Least = kWarp>
+// It has `count` rows: all, or else whole chunks.
+template <int Width>
 class Column {
  public:
   SEQLABEL_DEVICE void load(const Quad* first, int pitch, int count) {
@@ -53,7 +53,7 @@ class Column {
   SEQLABEL_DEVICE void each_chunk(Body body) const {
 #pragma unroll
     for (int first = 0; first < Width; first += kChunk) {
-      if (first >= Least && first >= count_) break;
+      if (first > 0 && first >= count_) break;
       body(first / 4);
     }
   }

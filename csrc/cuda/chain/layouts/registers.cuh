@@ -35,6 +35,7 @@ class Registers : public Seat {
   template <class Wanted, class Body>
   SEQLABEL_DEVICE void only_if(Wanted wanted, Body body) {
     sync();
+    sit(b);  // anew, so that no register is held for it until here
     if (wanted(b)) body();
   }
 
@@ -196,7 +197,7 @@ class Registers : public Seat {
 
   const Grid& grid_;
   const Quad* table_ = nullptr;
-  Column<kFixed ? Width : kWidest, 2 * kWarp> column_;
+  Column<kFixed ? Width : kWidest> column_;
   int side_ = 0;
 };
 
