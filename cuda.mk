@@ -1,10 +1,19 @@
-# The CUDA kernels' checks; see docs/cuda-checks.md. The first two need nvcc but no card.
+# The CUDA kernels' checks; see docs/cuda-checks.md. The first three need nvcc but no card.
 GPU_STEPS := $(addprefix gpu-,build check headline tagger test sanitize bench)
-.PHONY: test-emulated check-spills gpu $(GPU_STEPS)
+.PHONY: test-emulated test-sass check-spills gpu $(GPU_STEPS)
 
 test-emulated: environment
 	$(PYTHON) -m pytest -q tests/emulator
 	$(PYTHON) -m tests.emulator $(ARGS)
+
+# Pinned, since the interpreter reads their text.
+DISASSEMBLERS := build/cuda/disassemblers
+$(DISASSEMBLERS): | environment
+	$(INSTALL) --quiet --target $@ 'nvidia-cuda-cuobjdump==13.2.*' 'nvidia-cuda-nvdisasm==13.2.*'
+
+test-sass: environment $(DISASSEMBLERS)
+	$(PYTHON) -m pytest -q tests/sass
+	$(PYTHON) -m tests.sass $(ARGS)
 
 check-spills: environment
 	$(PYTHON) -m pytest -q tests/gpu/strict_build.py

@@ -8,53 +8,32 @@ import argparse
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from builder.cuda import KERNELS
-from builder.extension import build_extension
-from builder.plan import BuildError, Part
+from builder.plan import BuildError
 
 from .build import CHECKERS, environment_for, units_for
+from .suite import SUITE, Run, build_module
 
-OUT = Path("build/cuda").resolve()
-SUITE = [
-    *("tests/conformance", "tests/gpu/test_launch_shapes.py", "tests/gpu/test_training.py"),
-    *("tests/gpu/test_routes.py", "-k", "emulated"),
-]
-DEFINES = ("SEQLABEL_CUDA", "SEQLABEL_EMULATED", "SEQLABEL_SANITIZED")
+WHOLE = (*SUITE, "tests/gpu/test_routes.py", "-k", "emulated")
 KERNEL_SYMBOL = r"^(\w+) t (?:void )?seqlabel::cuda::\(anonymous namespace\)::(\w+_kernel\b.*\))$"
 
 
 def build(name):
     checker = CHECKERS[name]
-    part = Part(units_for(name, checker, KERNELS), DEFINES, checker.link_flags)
-    return build_extension(OUT / name, OUT / "objects", [part], vectorised=False)
+    return build_module(name, units_for(name, checker, KERNELS), checker.link_flags)
 
 
-def start(name, order, arguments):
-    folder = OUT / name
-    (folder / "kernels.log").write_text("")
-    environment = environment_for(name, order)
-    environment |= {"EMULATOR_LOG": str(folder / "kernels.log"), "OMP_NUM_THREADS": "1"}
-    # A sanitizer writes straight to the descriptor, and ends the process.
-    options = ["-q", "--capture=sys", "-pno:cacheprovider", f"--extension={folder}"]
-    command = [sys.executable, "-m", "pytest", *options, "--backend=emulated", *arguments]
-    with (folder / "pytest.log").open("w") as log:
-        return subprocess.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
+def start(name, order, module, arguments):
+    title = f"checking {name}, in {order} order"
+    return Run(title, module, module.parent, arguments, environment_for(name, order))
 
 
-def reached_every_kernel(module):
+def kernels_in(module):
     """A kernel is a function whose name ends in `_kernel`, and the log holds their addresses."""
     symbols = subprocess.check_output(["nm", "--demangle", module], text=True)
     found = re.findall(KERNEL_SYMBOL, symbols, re.MULTILINE)
-    kernels = {int(address, 16): name for address, name in found if "{lambda" not in name}
-    reached = set(map(int, (module.parent / "kernels.log").read_text().split()))
-    print(f"{len(reached)} of {len(kernels)} kernels ran")
-    for address in kernels.keys() - reached:
-        print(f"never ran: {kernels[address]}")
-    for address in reached - kernels.keys():
-        print(f"the kernel at {address:#x} must be named *_kernel, in an anonymous namespace")
-    return bool(reached) and reached == kernels.keys()
+    return {str(int(address, 16)): name for address, name in found if "{lambda" not in name}
 
 
 def main():
@@ -66,14 +45,12 @@ def main():
     orders = ["reverse", "forward"] if options.swap_orders else ["forward", "reverse"]
     orders = dict(zip(CHECKERS, orders, strict=True))
     modules = {name: build(name) for name in CHECKERS}
-    runs = {name: start(name, orders[name], arguments or SUITE) for name in CHECKERS}
+    runs = {name: start(name, orders[name], modules[name], arguments or WHOLE) for name in CHECKERS}
     passed = True
     for name, run in runs.items():
-        print(f"== checking {name}, in {orders[name]} order", flush=True)
-        passed &= run.wait() == 0
-        print((OUT / name / "pytest.log").read_text())
+        passed &= run.passes()
         if not arguments:
-            passed &= reached_every_kernel(modules[name])
+            passed &= run.reached(kernels_in(modules[name]))
     return int(not passed)
 
 

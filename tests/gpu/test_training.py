@@ -1,4 +1,4 @@
-"""A BiLSTM-CRF learns a real corpus through the emulated kernels as it does through the CPU's.
+"""A BiLSTM-CRF learns a real corpus through the CUDA kernels, with no card, as through the CPU's.
 
 A card draws other dropout masks, so there `make gpu-tagger` trains in full and scores instead.
 """
