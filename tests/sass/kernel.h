@@ -107,7 +107,7 @@ struct Instruction {
   uint8_t comparison;  // a bit for each outcome that it accepts: less, equal, greater, unordered
   int rounding;        // for fesetround
   Operand guard;
-  Operand operands[kMostOperands];  // as the table lists them, with PT for one that is left out
+  Operand operands[kMostOperands];  // in the places that the table gives them
   std::string text;
 };
 

@@ -91,19 +91,19 @@ def test_reductions_of_a_warp(launch):
 
 def test_named_barriers_hold_only_their_own_warps(launch):
     values, out = drawn(128).view(4, 32), blank(4, 32)
-    launch("named_barriers", 1, 128, values, out)
+    launch("named_barriers", 1, 128, values, out, 64)
     assert torch.equal(out, torch.stack([values[1], values[0], values[2] + 1, values[1]]) + 1)
 
 
 def test_atomics(launch):
     values, out = drawn(3 * 64, 5, 900).view(3, 64) * 2, blank(2, 3, 64)
-    totals = torch.tensor([0, 0, 10**6, 0, 77], dtype=torch.int32)
-    sums = torch.zeros(1), torch.zeros(1, dtype=torch.float64)
+    totals = torch.tensor([0, 0, 10**6, 0, 77, -1], dtype=torch.int32)
+    sums = torch.zeros(1), torch.zeros(1).double(), torch.zeros(1).long()
     launch("atomics", 3, 64, values, out, totals, *sums)
     total, either = values.sum().item(), reduce(operator.or_, values.flatten().tolist())
-    assert totals.tolist() == [total, either, values.min(), 0, total]
-    assert [each.item() for each in sums] == [total, total]
-    assert torch.equal(out[0], values.amax(1, keepdim=True).expand(3, 64))
+    assert totals.tolist() == [total, either, values.min(), 0, total, 4]
+    assert [each.item() for each in sums] == [total, total, total * 0xFFFFFFFF]
+    assert torch.equal(out[0], values.amax(1, keepdim=True).expand(3, 64) + 32)
     assert out[1][out[1] != 0].tolist() == [77]
 
 
@@ -114,17 +114,35 @@ def test_dynamic_shared_memory_follows_the_static(launch):
 
 
 def test_rounding_and_the_slow_paths_of_division(launch):
-    values, out = drawn(33) / 77, torch.empty(5, 32)
+    values, out = drawn(33) / 77, torch.empty(6, 32)
     values[:5] = torch.tensor([1e-40, 3e-39, 1e-8, -130, 1e-7])
     launch("rounding", 1, 32, values, out)
     x, y = values[:-1], values[1:]
-    down, up, quotient, root, power = out
+    down, up, quotient, root, power, rough_root = out
     exact = x.double() + y.double()
     assert ((down <= exact) & (exact <= up) & (up == down.nextafter(up))).all()
     assert (down < up).any()
     assert torch.equal(quotient, x / y)
     assert torch.equal(root, x.abs().double().sqrt().float())
     torch.testing.assert_close(power, x.exp2().where(x > -126, 0), rtol=1e-6, atol=0)
+    torch.testing.assert_close(rough_root, root.where(x.abs() > 2**-126, 0), rtol=1e-6, atol=0)
+
+
+def test_conversions_round_and_saturate(launch):
+    values, out = drawn(32, -(2**31), 2**31), torch.empty(17, 32, dtype=torch.float64)
+    launch("conversions", 1, 32, values, out, 11)
+    whole, nearest = values.long(), values.float()
+    unsigned, real, large = whole % 2**32, (nearest * 0.75).double(), values.double() * 2.5
+    expected = [
+        nearest.where(nearest.long().abs() <= whole.abs(), nearest.nextafter(0 * nearest)),
+        *(unsigned.float(), unsigned * 0x10001),
+        *(whole >> 16, whole % 2**16, whole << 48 >> 56, whole >> 16 & 255),
+        *((real / 1024).floor(), real.ceil().clamp(0), real * 4096),
+        *(large.trunc().clamp(-(2**31), 2**31 - 1), large.floor().clamp(0, 2**32 - 1)),
+        *(large.ceil(), whole // 16, whole << 53 >> 53, whole * 11 >> 12),
+        (~whole << 11 | unsigned >> 21) % 2**32,
+    ]
+    assert out.tolist() == [each.double().tolist() for each in expected]
 
 
 def test_the_grids_barrier(launch):

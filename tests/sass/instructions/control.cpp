@@ -53,15 +53,13 @@ void synchronise_warp(Step& step) {
   step.warp.converge(step.lanes, HasMask ? step.read(0) : broadcast(kAllLanes), kAnywhere);
 }
 
-// BAR barrier, threads. Without threads it awaits the whole block. One register may hold both.
+// BAR barrier, threads. With none it awaits the whole block. Two registers are one, with both.
 int barrier_of(Step& step) {
   const int lane = first_lane(step.lanes);
   const Operand& second = step.operand(1);
-  const Word first = step.read(0)[lane], barrier = first % Block::kBarriers;
-  if (second.kind == Operand::reg && second.index != step.operand(0).index) {
-    throw Fault("an unknown kind of barrier");
-  }
-  const Word threads = second.kind == Operand::reg ? first >> 16 : second.value;
+  const Word barrier = step.read(0)[lane] % Block::kBarriers;
+  const bool is_packed = step.operand(0).kind == Operand::reg && second.kind == Operand::reg;
+  const Word threads = step.read(1)[lane] >> (is_packed ? 16 : 0);
   if (threads % kLanes) throw Fault("a barrier for a part of a warp");
   step.warp.block.barriers[barrier].expected = threads / kLanes;
   return barrier;
@@ -124,6 +122,7 @@ const Table kControl = {
     {"BAR.RED.POPC", kDefer, kVote, Unit::control, vote_at_barrier<Tally::count>},
     {"B2R.RESULT", "", "reg pred?", Unit::none, read_votes},
     {"NOP", "", "", Unit::none, nothing},
+    {"NANOSLEEP", "WARP", "bits", Unit::none, nothing},
     {"YIELD", "", "", Unit::none, nothing},
 };
 

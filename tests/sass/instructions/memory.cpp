@@ -90,12 +90,16 @@ void reduction(Step& step) {
   update<T, generic, Operation>(step, 0);
 }
 
+void count_lanes(Step& step) {
+  update<Word, shared, decltype([](Word old, Word) { return old + 1; })>(step, 1);
+}
+
 using Exchange = decltype([](auto, auto given) { return given; });
 using Increment = decltype([](Word old, Word last) { return old >= last ? 0 : old + 1; });
 using FlushedSum =
     decltype([](float old, float given) { return flush_denormal(flush_denormal(old) + given); });
 
-const std::string kScopes = "STRONG SM GPU SYS";
+const std::string kScopes = "STRONG CTA SM GPU SYS";
 const std::string kHints = kScopes + " CONSTANT EF EL LU NA LTC64B LTC128B LTC256B";
 
 template <class Part, int Count = 1>
@@ -126,6 +130,8 @@ void add_atomics(Table& table, const std::string& name) {
 const Table kMemory = [] {
   Table table = {
       {"MEMBAR", "ALL SC CTA GPU SYS", "", Unit::fence, nothing},
+      {"ATOMS.POPC.INC.32", "", "zero address", Unit::atomic, count_lanes},
+      {"CCTL.E.PF2", "", "address", Unit::none, nothing},  // a prefetch, which is not timed
       {"CCTL.IVALL", "", "", Unit::invalidation, nothing},
       {"ERRBAR", "", "", Unit::none, nothing},
       {"CGAERRBAR", "", "", Unit::none, nothing},
@@ -138,10 +144,12 @@ const Table kMemory = [] {
   add_transfers<Word, 2>(table, ".64");
   add_transfers<Word, 4>(table, ".128");
   add_atomics<Word, std::plus<>>(table, "ADD");
+  add_atomics<Wide, std::plus<>>(table, "ADD.64");
   add_atomics<float, FlushedSum>(table, "ADD.F32.FTZ.RN");
   add_atomics<double, std::plus<>>(table, "ADD.F64.RN");
   add_atomics<Word, Increment>(table, "INC");
   add_atomics<Word, Exchange>(table, "EXCH");
+  add_atomics<Word, std::bit_and<>>(table, "AND");
   add_atomics<Word, std::bit_or<>>(table, "OR");
   add_atomics<Word, Least>(table, "MIN");
   add_atomics<Word, Greatest>(table, "MAX");

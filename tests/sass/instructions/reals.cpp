@@ -109,6 +109,7 @@ const Table kReals = {
     {"MUFU.LG2", "", "reg real", Unit::transcendental, approximate<log2f>},
     {"MUFU.RCP", "", "reg real", Unit::transcendental, approximate<reciprocal>},
     {"MUFU.RSQ", "", "reg real", Unit::transcendental, approximate<reciprocal_root>},
+    {"MUFU.SQRT", "", "reg real", Unit::transcendental, approximate<sqrtf>},
     {"MUFU.RCP64H", "", "reg real", Unit::transcendental, reciprocal_of_upper_word},
     {"FCHK", "", "pred real real", Unit::transcendental, check_division},
 };

@@ -13,7 +13,7 @@ struct Row {
   std::string name;
   // The others that it may have: those that the handler asks about, or that change no result.
   std::string modifiers;
-  // The form of each operand, with `?` after one that may be left out:
+  // The form of each operand, with `?` after one that may be left out, and is then PT or 0:
   //   reg      a register                     pred     a predicate, perhaps with !
   //   bits     a register, number or constant  int      the same, perhaps with - or ~
   //   real     the same, perhaps with - or ||  part     the same, perhaps with .B1 or .H1
