@@ -46,8 +46,8 @@ def build_extension():
     """The kernels' objects are those of a user's build: only the runtime differs."""
     if missing := what_is_missing():
         raise BuildError(missing)
-    if (part := cuda_part()) is None:
-        raise BuildError("This machine's build leaves out the CUDA kernels.")
+    if not (part := cuda_part()).units:
+        raise BuildError("The interpreter needs a build that has the CUDA kernels.")
     kernels = [
         replace(unit, name=object_name("nvcc", unit.source))
         for unit in part.units

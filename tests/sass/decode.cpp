@@ -269,7 +269,7 @@ std::optional<Instruction> decode_instruction(Wide low, Wide high, std::string t
 Kernel decode(const std::string& listing) {
   Kernel kernel;
   std::istringstream stream(listing);
-  stream >> kernel.label >> kernel.registers >> kernel.shared_bytes;
+  stream >> kernel.label >> kernel.registers >> kernel.stack_bytes >> kernel.shared_bytes;
   std::string faults;
   for (std::string kind, text; stream >> kind;) {
     if (kind == "parameter") {

@@ -118,7 +118,7 @@ struct Kernel {
   };
 
   std::string label;
-  int registers, shared_bytes;
+  int registers, stack_bytes, shared_bytes;
   std::vector<Parameter> parameters;
   std::vector<char> constants[kBanks];
   std::vector<Instruction> code;

@@ -121,6 +121,14 @@ __global__ void dynamic_shared(const int4* in, int4* out) {
   out[threadIdx.x] = group;
 }
 
+// An array that is indexed at run time lies on the stack.
+__global__ void stack(const int* in, int* out) {
+  int kept[64];
+  for (int i = 0; i < 64; ++i) kept[i] = in[i] * threadIdx.x;
+  kept[threadIdx.x] = 1;
+  Column(out).add(kept[in[threadIdx.x]]);
+}
+
 __global__ void rounding(const float* in, float* out) {
   const float x = in[threadIdx.x], y = in[threadIdx.x + 1];
   float power, root;

@@ -28,7 +28,7 @@ int blocks_per_multiprocessor(const Card& card, int registers, int warps, int sh
 }
 
 void fill_bank_0(Kernel& kernel, const Launch& launch, const Card& card, Wide grid_workspace) {
-  constexpr int kBankBytes = 8192, kStackTop = 0xfffdc0;
+  constexpr int kBankBytes = 8192;
   std::vector<char>& bank = kernel.constants[0];
   bank.assign(kBankBytes, 0);
   const auto put = [&](int at, auto... values) {

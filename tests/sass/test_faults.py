@@ -10,11 +10,11 @@ NO_SCOREBOARDS = 0b111111 << 46
 
 @pytest.fixture
 def run(interpreter):
-    """Gives the faults of a block of two warps, which has 16 bytes of shared memory."""
+    """Gives the faults of a block of two warps, which has 16 bytes of stack and of shared memory."""
 
     def run(*code, blocks=1, stall=1, timed=False, **options):
         lines = [f"instruction 0x0 {NO_SCOREBOARDS | stall << 41:#x} {text}" for text in code]
-        interpreter.add_kernel(90, "by_hand", "\n".join(["by_hand", "8 16", *lines]))
+        interpreter.add_kernel(90, "by_hand", "\n".join(["by_hand", "8 16 16", *lines]))
         interpreter.use_card(90, timed)
         ran = interpreter.launch("by_hand", blocks, 64, **options)
         faults = interpreter.take_faults()
@@ -56,6 +56,7 @@ def test_an_unknown_instruction_fails_even_where_it_would_not_run(run, text):
         (["LDS R0, [RZ+0x10]"], "an address out of bounds in by_hand at 0x0: LDS R0, [RZ+0x10]"),
         (["NOP", "LDS.64 R0, [RZ+0x4]"], "a misaligned address in by_hand at 0x10"),
         (["LDG.E R0, [RZ]"], "an address out of bounds"),
+        (["LDC R1, c[0x0][0x28]", "STL [R1+-0x10], RZ", "STL [R1+-0x14], RZ"], "by_hand at 0x20"),
         (["LDC R0, c[0x2][0x0]"], "a constant is out of bounds"),
         (["BPT.TRAP 0x1"], "a trap"),
         (["BAR.SYNC 0x1, 0x60"], "a barrier never opens"),

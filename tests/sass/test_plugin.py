@@ -40,7 +40,7 @@ def folder(interpreter, tmp_path_factory):
     """In which a share of those tests has run."""
     folder = tmp_path_factory.mktemp("share")
     listings = [
-        (each, name, f"{name}\n8 0\ninstruction 0 0 {'NEW' if str(each) in name else 'EXIT'}")
+        (each, name, f"{name}\n8 0 0\ninstruction 0 0 {'NEW' if str(each) in name else 'EXIT'}")
         for each in ARCHITECTURES
         for name in ("common", "rare", "faulty_on_80")
     ]

@@ -113,6 +113,13 @@ def test_dynamic_shared_memory_follows_the_static(launch):
     assert torch.equal(out, values.flip(0) + values[0, 0] * (torch.arange(4) == 0))
 
 
+def test_each_thread_has_a_stack_of_its_own(launch):
+    values, out, threads = drawn(64, 0, 64), blank(64), torch.arange(64, dtype=torch.int32)
+    values[40] = 40
+    launch("stack", 1, 64, values, out)
+    assert torch.equal(out, (values[values] * threads).where(values != threads, 1))
+
+
 def test_rounding_and_the_slow_paths_of_division(launch):
     values, out = drawn(33) / 77, torch.empty(6, 32)
     values[:5] = torch.tensor([1e-40, 3e-39, 1e-8, -130, 1e-7])

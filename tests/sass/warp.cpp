@@ -4,14 +4,15 @@
 
 namespace sass {
 
-// Registers and shared memory begin as NaN, so that a read of what was never written shows.
+// Registers and memory begin as NaN, so that a read of what was never written shows.
 constexpr Word kPoison = ~Word{0};
 constexpr int kSpare = 1;  // an address is read as a pair of registers, even in [R0.U32+UR4]
 
 Warp::Warp(Block& block, int index)
     : block(block),
       index(index),
-      registers(kFirstRegister + block.kernel.registers + kSpare, broadcast(kPoison)) {
+      registers(kFirstRegister + block.kernel.registers + kSpare, broadcast(kPoison)),
+      stacks(kLanes * block.kernel.stack_bytes, static_cast<char>(kPoison)) {
   std::fill(&registers[kFirstConvergence], &registers[kFirstRegister], broadcast(Word{0}));
   predicates[kTrue] = kAllLanes;
 }

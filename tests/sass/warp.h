@@ -15,6 +15,9 @@ namespace sass {
 constexpr Wide kSharedWindow = Wide{0x1100} << 32;
 inline bool is_shared(Wide address) { return address >> 32 == kSharedWindow >> 32; }
 
+// Where each thread's stack begins, among the addresses of LDL and STL. It grows down.
+constexpr Word kStackTop = 0xfffdc0;
+
 struct Block;
 
 // What the threads at a barrier have said, as for __syncthreads_count.
@@ -53,6 +56,7 @@ class Warp {
   Block& block;
   const int index;
   std::vector<Lanes<Word>> registers;
+  std::vector<char> stacks;  // one lane's after another
   Mask predicates[kPredicates] = {};
   Word pc = 0;  // of the active lanes, in instructions
   Mask active = kAllLanes, alive = kAllLanes;

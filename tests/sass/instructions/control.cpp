@@ -102,6 +102,7 @@ const Table kControl = {
     {"BRA.CONV", "", "pred? number", Unit::control, branch_on_divergence<false, false>},
     {"BRA.CONV", "", "pred? int number", Unit::control, branch_on_divergence<false, true>},
     {"BRX", "", "reg number", Unit::control, branch_indirectly<true>},
+    {"BRXU", "", "reg number", Unit::control, branch_indirectly<true>},
     // The caller has put the way back in a register.
     {"CALL.REL.NOINC", "", "pred? number", Unit::control, branch},
     {"RET.REL.NODEC", "", "reg number", Unit::control, branch_indirectly<false>},

@@ -7,10 +7,16 @@
 namespace sass {
 namespace {
 
-enum Space { shared, global, generic };
+enum Space { shared, local, global, generic };
 
 constexpr Word kSharedOffsets = 0xffffff;  // the bits above these name a block of a cluster
 constexpr Wide kNullPage = 1 << 16;
+
+// Where each lane's access begins in the host's memory, and the lanes that would leave their space.
+struct Places {
+  Lanes<Wide> on_host;
+  Mask outside;
+};
 
 template <Space In>
 SASS_INLINE Lanes<Wide> addresses_of(const Step& step, const Operand& operand) {
@@ -24,28 +30,43 @@ SASS_INLINE Lanes<Wide> addresses_of(const Step& step, const Operand& operand) {
               step.registers_from<Wide>(operand.index));
 }
 
+template <Space In>
+SASS_INLINE Places places_in(Step& step, const Operand& operand, Wide bytes) {
+  const Lanes<Wide>& addresses = step.access.addresses = addresses_of<In>(step, operand);
+  const Wide memory = Wide(step.warp.block.shared.data()), size = step.warp.block.shared.size();
+  const auto in_shared = [](Wide at) { return In == shared || (In == generic && is_shared(at)); };
+  const auto on_host = [=](Wide at) { return in_shared(at) ? memory + (at & kSharedOffsets) : at; };
+  const auto is_outside = [=](Wide at) {
+    return in_shared(at) ? (at & kSharedOffsets) + bytes > size : at < kNullPage;
+  };
+  return {each(on_host, addresses), where(is_outside, addresses)};
+}
+
+// A card interleaves the lanes' stacks, and so do the addresses that the timing model gets.
+template <>
+SASS_INLINE Places places_in<local>(Step& step, const Operand& operand, Wide bytes) {
+  const Wide memory = Wide(step.warp.stacks.data()), size = step.warp.block.kernel.stack_bytes;
+  const Word bottom = kStackTop - size;
+  const auto offsets = each([=](Word at) -> Wide { return at - bottom; }, step.offsets(operand));
+  const auto interleaved = [=](Wide at, Wide lane) { return memory + at * kLanes + lane * bytes; };
+  const auto on_host = [=](Wide at, Wide lane) { return memory + lane * size + at; };
+  step.access.addresses = each(interleaved, offsets, kLaneIndex);
+  return {each(on_host, offsets, kLaneIndex),
+          where([=](Wide at) { return at + bytes > size; }, offsets)};
+}
+
 // Where each lane's T is in the host's memory. Idle lanes get a spare one, to save a branch.
 template <class T, Space In>
 SASS_INLINE Lanes<Wide> locate(Step& step, int place, Access::Kind kind) {
-  step.access.addresses = addresses_of<In>(step, step.operand(place));
+  const Places places = places_in<In>(step, step.operand(place), sizeof(T));
   step.access.bytes = sizeof(T);
   step.access.kind = kind;
-  const Lanes<Wide>& addresses = step.access.addresses;
-
-  const Wide memory = Wide(step.warp.block.shared.data()), size = step.warp.block.shared.size();
-  const auto in_shared = [](Wide at) { return In == shared || (In == generic && is_shared(at)); };
-  const auto is_misaligned = [](Wide at) { return at % sizeof(T) != 0; };
-  const auto is_bad = [=](Wide at) -> bool {
-    return is_misaligned(at) |
-           (in_shared(at) ? (at & kSharedOffsets) + sizeof(T) > size : at < kNullPage);
-  };
-  if (const Mask bad = step.lanes & where(is_bad, addresses)) {
-    throw Fault(is_misaligned(addresses[first_lane(bad)]) ? "a misaligned address"
-                                                          : "an address out of bounds");
+  if (step.lanes & places.outside) throw Fault("an address out of bounds");
+  if (step.lanes & where([](Word at) { return at % sizeof(T) != 0; }, step.access.addresses)) {
+    throw Fault("a misaligned address");
   }
   static T spare;
-  const auto on_host = [=](Wide at) { return in_shared(at) ? memory + (at & kSharedOffsets) : at; };
-  return select(step.lanes, each(on_host, addresses), broadcast(Wide(&spare)));
+  return select(step.lanes, places.on_host, broadcast(Wide(&spare)));
 }
 
 // What Count registers hold. A Part narrower than a word is extended by a load.
@@ -106,9 +127,11 @@ template <class Part, int Count = 1>
 void add_transfers(Table& table, const std::string& width) {
   const std::string to = "reg address", from = "address reg";
   table.push_back({"LDS" + width, "U", to, Unit::memory, load<Part, Count, shared>});
+  table.push_back({"LDL" + width, "LU", to, Unit::memory, load<Part, Count, local>});
   table.push_back({"LDG.E" + width, kHints, to, Unit::memory, load<Part, Count, global>});
   table.push_back({"LD.E" + width, kHints, to, Unit::memory, load<Part, Count, generic>});
   table.push_back({"STS" + width, "", from, Unit::memory, store<Part, Count, shared>});
+  table.push_back({"STL" + width, "", from, Unit::memory, store<Part, Count, local>});
   table.push_back({"STG.E" + width, kHints, from, Unit::memory, store<Part, Count, global>});
   table.push_back({"ST.E" + width, kHints, from, Unit::memory, store<Part, Count, generic>});
 }
