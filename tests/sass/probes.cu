@@ -124,6 +124,7 @@ __global__ void dynamic_shared(const int4* in, int4* out) {
 // An array that is indexed at run time lies on the stack.
 __global__ void stack(const int* in, int* out) {
   int kept[64];
+#pragma unroll 1
   for (int i = 0; i < 64; ++i) kept[i] = in[i] * threadIdx.x;
   kept[threadIdx.x] = 1;
   Column(out).add(kept[in[threadIdx.x]]);
@@ -159,6 +160,8 @@ __global__ void conversions(const int* in, double* out, int bits) {
       double(__double2uint_rd(value * 2.5)),
       double(__double2ll_ru(value * 2.5)),
       floor(value / 16.0),
+      double(short(value)),
+      double((unsigned short)(value >> 16)),
       double(field),
       double(__mulhi(value, bits << 20)),
       double(__funnelshift_l(value, ~value, bits + 32)),

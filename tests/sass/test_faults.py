@@ -10,7 +10,7 @@ NO_SCOREBOARDS = 0b111111 << 46
 
 @pytest.fixture
 def run(interpreter):
-    """Gives the faults of a block of two warps, which has 16 bytes of stack and of shared memory."""
+    """Gives the faults of a block of two warps, with 16 bytes of stack and of shared memory."""
 
     def run(*code, blocks=1, stall=1, timed=False, **options):
         lines = [f"instruction 0x0 {NO_SCOREBOARDS | stall << 41:#x} {text}" for text in code]

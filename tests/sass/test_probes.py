@@ -136,7 +136,7 @@ def test_rounding_and_the_slow_paths_of_division(launch):
 
 
 def test_conversions_round_and_saturate(launch):
-    values, out = drawn(32, -(2**31), 2**31), torch.empty(17, 32, dtype=torch.float64)
+    values, out = drawn(32, -(2**31), 2**31), torch.empty(19, 32, dtype=torch.float64)
     launch("conversions", 1, 32, values, out, 11)
     whole, nearest = values.long(), values.float()
     unsigned, real, large = whole % 2**32, (nearest * 0.75).double(), values.double() * 2.5
@@ -146,7 +146,8 @@ def test_conversions_round_and_saturate(launch):
         *(whole >> 16, whole % 2**16, whole << 48 >> 56, whole >> 16 & 255),
         *((real / 1024).floor(), real.ceil().clamp(0), real * 4096),
         *(large.trunc().clamp(-(2**31), 2**31 - 1), large.floor().clamp(0, 2**32 - 1)),
-        *(large.ceil(), whole // 16, whole << 53 >> 53, whole * 11 >> 12),
+        *(large.ceil(), whole // 16, whole << 48 >> 48, unsigned >> 16),
+        *(whole << 53 >> 53, whole * 11 >> 12),
         (~whole << 11 | unsigned >> 21) % 2**32,
     ]
     assert out.tolist() == [each.double().tolist() for each in expected]

@@ -12,10 +12,10 @@ void cast(Step& step) {
 }
 
 // From a byte or a half of a register.
-template <class From>
+template <class To, class From>
 void cast_part(Step& step) {
   const int shift = step.operand(1).shift;
-  step.write(0, each([=](Word a) -> float { return From(a >> shift); }, step.read(1)));
+  step.write(0, each([=](Word a) -> To { return From(a >> shift); }, step.read(1)));
 }
 
 template <class T>
@@ -105,11 +105,13 @@ const Table kConversions = {
     {"I2F.U32", kRounding, "reg bits", Unit::transcendental, cast<float, Word>},
     {"I2F.S64", kRounding, "reg bits", Unit::transcendental, cast<float, int64_t>},
     {"I2F.U64", kRounding, "reg bits", Unit::transcendental, cast<float, Wide>},
-    {"I2F.S8", "", "reg part", Unit::transcendental, cast_part<int8_t>},
-    {"I2F.U8", "", "reg part", Unit::transcendental, cast_part<uint8_t>},
-    {"I2F.S16", "", "reg part", Unit::transcendental, cast_part<int16_t>},
-    {"I2F.U16", "", "reg part", Unit::transcendental, cast_part<uint16_t>},
+    {"I2F.S8", "", "reg part", Unit::transcendental, cast_part<float, int8_t>},
+    {"I2F.U8", "", "reg part", Unit::transcendental, cast_part<float, uint8_t>},
+    {"I2F.S16", "", "reg part", Unit::transcendental, cast_part<float, int16_t>},
+    {"I2F.U16", "", "reg part", Unit::transcendental, cast_part<float, uint16_t>},
     {"I2F.F64", "", "reg bits", Unit::float64, cast<double, int32_t>},
+    {"I2F.F64.S16", "", "reg part", Unit::float64, cast_part<double, int16_t>},
+    {"I2F.F64.U16", "", "reg part", Unit::float64, cast_part<double, uint16_t>},
     {"I2F.F64.U32", "", "reg bits", Unit::float64, cast<double, Word>},
     {"I2F.F64.S64", kRounding, "reg bits", Unit::float64, cast<double, int64_t>},
     {"I2F.F64.U64", kRounding, "reg bits", Unit::float64, cast<double, Wide>},
