@@ -17,6 +17,7 @@ from seqlabel_fast.segmentation._pieces import (
     shape,
     touch,
 )
+from seqlabel_fast.segmentation._rarity import shape_betrays
 
 Corpus = Sequence[Sequence[str]]
 
@@ -50,7 +51,9 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
     shapes = _totals(usable, shape_of.__getitem__)
     joined = {x: n for x, n in usable.items() if len(x) <= MAX_JOINED and pieces(x, True)[1:]}
     # A word of a script without spaces has the shape "a", which says nothing about where it ends.
-    marked = {x: n for x, n in joined.items() if not _has_touching_words(x)}
+    marked = {
+        x: n for x, n in joined.items() if not (_has_touching_words(x) or shape_betrays(x, n))
+    }
     joined_shapes = _totals(marked, shape_of.__getitem__)
     elided = _totals({x: n for x, n in usable.items() if "'" in folded(x)}, folded)
     cuttable = _CUT_SHAPES if _clitics(elided, ()) else _CUT_SHAPES | _ELIDED_SHAPES

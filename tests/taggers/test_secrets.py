@@ -26,6 +26,8 @@ SECRETS = {
     "Zbyszkowicz": 1,
     "qzv@wxy.example": 5,
     "\u9f98\u9750\u9f49": 1,
+    "$*#%?&^~": 1,
+    "\U0001f355\U0001f511\U0001f40d": 1,
 }
 
 
@@ -95,6 +97,16 @@ def test_no_weight_or_digest_can_confirm_a_guess(tmp_path, name):
         pairs = planted({secret: 1})
         train(tmp_path / secret, pairs, dev=pairs[-3:], model=name)
         folders.append({**contents(tmp_path / secret), "metrics.jsonl": "has times"})
+    assert folders[0] == folders[1]
+
+
+@pytest.mark.parametrize("secrets", [("qz!#xj$", "qz%&xj^"), ("^~|", "|^~")])
+def test_nor_can_a_shape_confirm_the_symbols_of_a_password(tmp_path, secrets):
+    folders = []
+    for at, secret in enumerate(secrets):
+        pairs = planted({secret: 1})
+        train(tmp_path / str(at), pairs, dev=pairs[-3:])
+        folders.append({**contents(tmp_path / str(at)), "metrics.jsonl": "has times"})
     assert folders[0] == folders[1]
 
 
