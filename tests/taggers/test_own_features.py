@@ -165,9 +165,10 @@ def test_further_columns_of_a_file_are_features_in_training_and_tagging(seqlabel
 def test_another_taggers_output_is_a_feature_but_the_gold_tags_are_not(seqlabel):
     options = ["--feature-columns", 2, "--model", "crf", "--epochs", 2, "-q", "--out", "m"]
     text = "Oslo B-LOC B-LOC\nis O O\n\n" * 4
-    status, _, error = seqlabel("train", "a", *options, a=text)
-    assert status == 1
-    assert "the feature '2' is the gold tag of every token" in error
+    for prefix in "BS":
+        status, _, error = seqlabel("train", "a", *options, a=text.replace("o B", f"o {prefix}"))
+        assert status == 1
+        assert "the feature '2' is the gold tag of every token" in error
     assert seqlabel("train", "a", *options, a=text + "Lima O B-LOC\n").status == 0
     assert seqlabel("tag", "m", "-", stdin="Riga B-LOC\nis O\n") == (
         0,

@@ -135,6 +135,11 @@ def test_development_sentences_without_spans_are_refused(tmp_path, tag):
         train(tmp_path, dev=[(["It", "rains"], ["O", tag])])
 
 
+def test_development_tags_in_another_spelling_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="development sentences have 'B-per' where the model has"):
+        train(tmp_path, dev=[(["Ana", "left", "Oslo"], ["B-per", "O", "B-LOC"])])
+
+
 @pytest.mark.parametrize(
     ("sentences", "message"),
     [

@@ -6,7 +6,7 @@ from collections import Counter
 from seqlabel_fast import schemes
 
 from .._models import Spec
-from .examples import Examples, types_of
+from .examples import Examples, check_spelt_alike, types_of
 
 _HELD_OUT = 10  # one sentence in so many
 _PIECE_LENGTH = 40  # tokens, where there are too few sentences to hold one out
@@ -73,6 +73,7 @@ def repair_development(
             "expected features of your own in both the training and the development sentences, "
             f"but only the {'training' if spec.has_features else 'development'} ones have any"
         )
+    check_spelt_alike(examples.labels(), spec.labels, "the development", "the model")
     if scheme := development_scheme(spec):
         try:
             schemes.detect_scheme(examples.labels(), None if any_scheme else scheme)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -192,8 +193,8 @@ def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:
         )
 
 
-def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | None) -> None:
-    """A model unlearns the labels that the new sentences give another name, or do not have."""
+def check_spelt_alike(labels: Sequence[str], known: Sequence[str], whose: str, owner: str) -> None:
+    """`B-per` or `B_PER` for a known `B-PER` would count as another label."""
 
     def spelling(label: str) -> str:
         return label.casefold().replace("_", "-")
@@ -202,9 +203,14 @@ def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | Non
     for label in labels:
         if label not in known and spelling(label) in spelt:
             raise ValueError(
-                f"these sentences have {label!r:.60} where the model of `init=` has "
+                f"{whose} sentences have {label!r:.60} where {owner} has "
                 f"{spelt[spelling(label)]!r:.60}; spell the tags as the model does"
             )
+
+
+def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | None) -> None:
+    """A model unlearns the labels that the new sentences give another name, or do not have."""
+    check_spelt_alike(labels, known, "these", "the model of `init=`")
     if (types := types_of(known, scheme)) and types.isdisjoint(types_of(labels, scheme)):
         raise ValueError(
             f"the model of `init=` has tags such as {schemes.listed(known[:3])}, which it would "
@@ -214,15 +220,23 @@ def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | Non
 
 
 def _check_no_gold_feature(examples: Examples) -> None:
-    """A model would learn to copy it, and be lost on text that has no tags."""
+    """In any scheme. A model would learn to copy it, and be lost on text that has no tags."""
     if not examples.has_features() or len(examples.labels()) < 2:
         return
     copies: set[str] | None = None
     for token, tag in zip(*(chain.from_iterable(x) for x in examples), strict=True):
-        keys = {x.removesuffix(f":{tag}") for x, _ in features_of(token) if x.endswith(f":{tag}")}
+        end = _as_feature(tag)
+        keys = {x[: found.start()] for x, _ in features_of(token) if (found := end.search(x))}
         if not (copies := keys if copies is None else copies & keys):
             return
     raise ValueError(
         f"the feature {min(copies or ())!r:.60} is the gold tag of every token, so the model would "
         "only copy it; leave it out of `feature_columns=` or the dicts"
     )
+
+
+def _as_feature(tag: str) -> re.Pattern[str]:
+    """The end of a feature whose value is the tag, with this prefix or another."""
+    if schemes.has_prefix(tag):
+        return re.compile(rf":[A-Z][-_]?{re.escape(schemes.type_of(tag))}$")
+    return re.compile(rf":{re.escape(tag)}$")
