@@ -12,7 +12,7 @@ from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import CONFIG_NAME
 from transformers.utils.generic import can_return_tuple
 
-from .._inputs import IGNORED_TAG, counted_positions
+from .._inputs import IGNORED_TAG, counted_positions, has_values, refuse_additive
 from ..constraints import Constraints
 from ..crf import CRF
 from ..losses import masked_cross_entropy
@@ -208,6 +208,7 @@ class CRFForTokenClassification(PreTrainedModel):
         # The Trainer counted labels in this batch, so it had some.
         if count is not None and labels is None and (self.crf is not None or word_mask is None):
             raise ValueError(_LOSS_BYPASSED)
+        _check_masks(attention_mask=attention_mask, word_mask=word_mask)
         is_text = None
         if word_mask is not None:
             word_mask = word_mask != 0
@@ -243,6 +244,7 @@ class CRFForTokenClassification(PreTrainedModel):
             batch = Collator(tokenizer)([align(tokenizer, ["Ana", "sings"])])
             model.crf.marginals(model.emissions(**batch), batch["word_mask"])
         """
+        _check_masks(attention_mask=attention_mask, word_mask=word_mask)
         states = self._encode(input_ids, attention_mask, **kwargs).last_hidden_state
         return self._head(states, word_mask != 0)
 
@@ -371,6 +373,16 @@ class CRFForTokenClassification(PreTrainedModel):
         if count is None:
             count = counted_positions(tags, word_mask).sum()
         return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+
+
+def _check_masks(**masks: Tensor | None) -> None:
+    """transformers adds a mask of four axes to its scores, but reads one of two as flags.
+
+    A tokenizer's integers are not looked at, which on a GPU would cost a wait.
+    """
+    for name, mask in masks.items():
+        if mask is not None and mask.dim() == 2 and mask.is_floating_point() and has_values(mask):
+            refuse_additive(name, mask)
 
 
 AutoModelForTokenClassification.register(CRFConfig, CRFForTokenClassification)

@@ -207,3 +207,13 @@ def test_encoder_bilstm_and_crf_export_to_onnx_together(model, tokenizer):
 def test_bad_settings_are_named(encoder, options, error, message):
     with pytest.raises(error, match=message):
         tiny.make_model(encoder, **options)
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "word_mask"])
+def test_an_additive_mask_is_refused(model, batch, name):
+    batch["word_mask"] = batch.pop("labels") != -100
+    as_floats = {**batch, name: batch[name].float()}
+    for call in model.emissions, lambda **inputs: model(**inputs).logits:
+        assert torch.equal(call(**as_floats), call(**batch))
+        with pytest.raises(ValueError, match=f"pass `{name} == 0`"):
+            call(**{**batch, name: (1 - as_floats[name]) * -10000})

@@ -159,7 +159,7 @@ def test_the_commands_take_such_a_model(saved, seqlabel):  # noqa: F811
     assert "overwrite a file of the model" in refused.err
 
 
-@pytest.mark.parametrize("label", ["LABEL_{}", "T{}-B"])
+@pytest.mark.parametrize("label", ["LABEL_{}", "{}", "T{}-B"])
 def test_the_commands_name_their_own_flag_for_the_labels(saved, seqlabel, label):  # noqa: F811
     result = seqlabel("annotate", saved(("O", *map(label.format, range(1, 5)))), stdin="ana")
     assert (result.status, result.out) == (1, "")

@@ -20,7 +20,7 @@ from .._features import Sentences
 from .model import Scorer, Spec, Transitions
 from .readings import SCHEMES_THAT_CLOSE, Closing, Opening, Reading, mask_of, never_opened
 
-_UNNAMED = re.compile(r"LABEL_\d+")
+_UNNAMED = re.compile(r"(LABEL_)?\d+")
 # A model that learnt IOB1 opens an entity with I this many times as readily as with B, at least.
 _IOB1_ODDS = 10
 _PROBE = (
