@@ -72,6 +72,13 @@ class WordClassifier(nn.Module):
                 is_text=text_mask(self.tokenizer, **batch),
                 word_mask=word_mask,
             )
+        if over is None:
+            raise ValueError(
+                f"cannot tell over which subwords the CRF of {self.network.name_or_path!r} was "
+                'trained, and its tags depend on that. Pass crf_over="words" for first subwords, '
+                '"subwords" for all but the special tokens, or "all" for the whole attention_mask; '
+                'or put that under "crf_over" in its config.json, which the commands read too'
+            )
         self._crf_over = over
 
     def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:

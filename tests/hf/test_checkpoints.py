@@ -11,6 +11,7 @@ from torch import nn
 
 import seqlabel_fast as sf
 from seqlabel_fast import hf
+from seqlabel_fast.hf._crf_positions import detect_positions
 from seqlabel_fast.taggers import Tagger
 
 from . import tiny
@@ -47,7 +48,7 @@ def test_the_tags_are_those_of_the_checkpoints_own_crf(tmp_path, name, stored):
     emissions = [emissions_of(model, tokenizer, words) for words in tiny.WORDS]
     paths = [crf.decode(x)[0] for x in emissions]
     assert paths != [x[0].argmax(1).tolist() for x in emissions], "too easy: the argmax would do"
-    tagger = Tagger.from_pretrained(tiny.save(tmp_path, tokenizer))
+    tagger = Tagger.from_pretrained(tiny.save(tmp_path, tokenizer), crf_over="words")
     assert tagger.tag(tiny.WORDS) == [[PLAIN[tag] for tag in path] for path in paths]
 
 
@@ -100,6 +101,29 @@ def test_by_default_over_those_that_it_was_trained_on(tmp_path, over):
     for named in "words", "subwords", "all":
         is_same = found == Tagger.from_pretrained(tmp_path, crf_over=named).predict(tiny.WORDS)
         assert is_same == (named == over)
+
+
+@pytest.mark.parametrize(
+    ("at_start", "inside_words", "expected"),
+    [(1, 1, "words"), (1, 2, "subwords"), (20, 1, "all"), (1, 1.2, None), (20, 0, None)],
+)
+def test_faint_or_conflicting_traces_settle_nothing(at_start, inside_words, expected):
+    """The first tag leads by 2 at a word, and by some multiple of that elsewhere."""
+    crf = sf.CRF(2, batch_first=True).requires_grad_(False)
+    for weight in crf.parameters():
+        weight.zero_()
+    emissions = torch.tensor([[[2.0 * x, 0] for x in (at_start, 1, inside_words)]])
+    is_text, word_mask = torch.tensor([[[0, 1, 1]], [[0, 1, 0]]]) != 0
+    masks = {"attended": torch.ones_like(is_text), "is_text": is_text, "word_mask": word_mask}
+    assert detect_positions(crf, emissions, **masks) == expected
+
+
+def test_positions_that_cannot_be_told_must_be_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("seqlabel_fast.hf._classifier.detect_positions", lambda *_, **__: None)
+    tiny.save(tmp_path, *with_crf(PLAIN)[:2])
+    with pytest.raises(ValueError, match=r'Pass crf_over="words".*config\.json'):
+        Tagger.from_pretrained(tmp_path)
+    assert len(Tagger.from_pretrained(tmp_path, crf_over="all").tag(tiny.WORDS)) == 4
 
 
 def test_the_scheme_binds_that_crf_and_confidences_are_its_marginals(tmp_path):
