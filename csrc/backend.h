@@ -49,7 +49,7 @@ struct Backend {
   Kernel<CrossEntropyBackward> cross_entropy_backward;
   Kernel<CrfLoss> crf_loss;
   Kernel<CrfConditionals> crf_conditionals;
-  Kernel<CrfMarginalsBackward> crf_marginals_backward;
+  Kernel<CrfExpectation> crf_expectation;
   Kernel<CrfEntropy> crf_entropy;
   Kernel<CrfViterbi> crf_viterbi;
   Kernel<CrfTopk> crf_topk;
@@ -61,6 +61,12 @@ struct Backend {
   // Null on the CPU.
   Kernel<Download> download;
   Kernel<RescaleSequences> rescale_sequences;
+  Kernel<CrfScore> crf_score = nullptr;
+  Kernel<VaryingExpectation> varying_expectation = nullptr;
+  Kernel<VaryingEntropy> varying_entropy = nullptr;
+  Kernel<VaryingTopk> varying_topk = nullptr;
+  Kernel<VaryingPathsBackward> varying_paths_backward = nullptr;
+  Kernel<VaryingSample> varying_sample = nullptr;
   // Null except on the CPU.
   Kernel<SumBags> sum_bags = nullptr;
   Kernel<SumBagsBackward> sum_bags_backward = nullptr;

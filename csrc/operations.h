@@ -49,8 +49,8 @@ struct ChainGradients {
   View<2> transitions;  // (K, K)
   View<1> start;        // (K): the sum of the emission gradients at each first position
   View<1> end;          // (K): the same at each last position
-  // (B, K + 2, K) float64 and contiguous, optional, for CrfLoss on a backend with RescaleSequences.
-  // It takes the place of those three, and holds them in that order for each sequence apart.
+  // (B, K + 2, K) float64 and contiguous, optional, for CrfLoss alone. It takes the place of those
+  // three, and holds them in that order for each sequence apart.
   View<3> each;
 };
 
@@ -100,11 +100,17 @@ struct CrfConditionals {
   ChainGradients gradients;
 };
 
-// The gradients of sum(upstream * marginals): the covariance between each feature's count and the
-// sum of `upstream` along the path.
-struct CrfMarginalsBackward {
+// The expected gain of each sequence's path, 0 if it is impossible. A path gains gains[b, t, y_t]
+// at each counted position and pair_gains[y_{t-1}, y_t] at each move. What has probability zero
+// adds nothing, whatever its gain. The gradients are those of sum(upstream * result) by the chain's
+// scores: the covariance between each feature's count and the gain, which is the Hessian of log Z
+// times the gains.
+struct CrfExpectation {
   Chain chain;
-  View<3> upstream;  // (B, T, K) float
+  View<3> gains;       // (B, T, K) float, optional
+  View<2> pair_gains;  // (K, K) float, optional
+  View<1> upstream;    // (B) float, optional: ones by default
+  View<1> result;      // (B) float64, optional
   ChainGradients gradients;
 };
 
@@ -126,21 +132,6 @@ struct CrfViterbi {
   View<1> scores;  // (B) real, optional: the path's score, summed in float64
 };
 
-// CrfLoss without `weight`, and CrfViterbi, with transitions for each position. Entry [b, t - 1]
-// scores the move into position t from the counted position before it; those of no move are never
-// read. Either of the first two axes may have size 1, and then stride 0. The chain's own
-// transitions give only their dtype.
-struct VaryingLoss {
-  CrfLoss loss;         // without `gradients.transitions`
-  View<4> transitions;  // (B, T - 1, K, K) float
-  View<4> gradient;     // of that shape, real and contiguous; given with `gradients.start`
-};
-
-struct VaryingViterbi {
-  CrfViterbi viterbi;
-  View<4> transitions;
-};
-
 // The k best paths, best first and all distinct; ties as in CrfViterbi. Past the last path of
 // finite score come kIgnoredTag and -inf. An undefined sequence gets tag 0 and NaN at every rank.
 struct CrfTopk {
@@ -149,9 +140,9 @@ struct CrfTopk {
   View<2> scores;  // (k, B) real
 };
 
-// The gradients of sum(upstream * scores) for paths from CrfViterbi or CrfTopk, which count where
-// their tag is in 0..K-1. A path whose score is -inf has none; a NaN score gives NaN along its
-// path.
+// The gradients of sum(upstream * scores) for paths from CrfViterbi, CrfTopk or CrfScore, which
+// count where their tag is in 0..K-1. A path whose score is -inf has none; a NaN score gives NaN
+// along its path.
 struct CrfPathsBackward {
   View<3> tags;      // (k, B, T) int64
   View<2> scores;    // (k, B) float
@@ -166,6 +157,59 @@ struct CrfSample {
   Chain chain;
   View<3> uniforms;  // (n, B, T) float64 in [0, 1)
   View<3> tags;      // (n, B, T) int64; kIgnoredTag where dropped
+};
+
+// The operations above with transitions for each position. Entry [b, t - 1] scores the move into
+// position t from the counted position before it; those of no move are never read. Either of the
+// first two axes may have size 1, and then stride 0. The chain's own transitions give only their
+// dtype, and `gradient` takes the place of `gradients.transitions`.
+struct VaryingLoss {
+  CrfLoss loss;         // without `weight` and `gradients.each`
+  View<4> transitions;  // (B, T - 1, K, K) float
+  View<4> gradient;     // of that shape, real and contiguous; given with `gradients.start`
+};
+
+struct VaryingExpectation {
+  CrfExpectation expectation;  // without its own `pair_gains`
+  View<4> transitions;
+  View<4> pair_gains;  // (B, T - 1, K, K) float, optional; it too may share either axis
+  View<4> gradient;
+};
+
+struct VaryingEntropy {
+  CrfEntropy entropy;
+  View<4> transitions, gradient;
+};
+
+struct VaryingViterbi {
+  CrfViterbi viterbi;
+  View<4> transitions;
+};
+
+struct VaryingTopk {
+  CrfTopk topk;
+  View<4> transitions;
+};
+
+struct VaryingPathsBackward {
+  CrfPathsBackward backward;
+  View<4> gradient;
+};
+
+struct VaryingSample {
+  CrfSample sample;
+  View<4> transitions;
+};
+
+// The score of the given tags, summed in float64. It reads only what the path uses, so it is NaN
+// only if NaN or +inf is on the path, and else -inf if the path is forbidden. A tag out of range is
+// treated as in CrfLoss. Its backward is CrfPathsBackward on `path`.
+struct CrfScore {
+  Chain chain;
+  View<4> transitions;  // optional: for each position, as above
+  View<2> tags;         // (B, T) int64; kIgnoredTag drops a position
+  View<1> result;       // (B) real
+  View<2> path;         // (B, T) int64, optional: the tags, with kIgnoredTag where dropped
 };
 
 // Copies from the device to the host, once the work that is queued has written there.

@@ -119,6 +119,23 @@ inline View<4> varying_gradient(Call& call, handle object, Kind real, const View
   return gradient;
 }
 
+// The gradients of a chain in either form. Those of transitions for each position are `moves`.
+struct EitherGradients {
+  EitherGradients(Call& call, handle object, Kind real, const Shape<3>& shape,
+                  const View<4>& varying, bool takes_each = false)
+      : chain(gradients_of(call, object, real, shape, !varying)) {
+    if (chain.each && !takes_each) {
+      throw py::value_error("only a loss on (K, K) transitions keeps each sequence's gradients");
+    }
+    if (!varying || !chain.start) return;
+    real = chain.start.dtype == Dtype::float64 ? kFloat64 : kFloat32;
+    moves = varying_gradient(call, item(object.cast<py::tuple>(), 1), real, varying);
+  }
+
+  ChainGradients chain;
+  View<4> moves;
+};
+
 inline void run_viterbi(Call& call, const CrfViterbi& viterbi, const View<4>& varying) {
   if (varying) return call.run(&Backend::varying_viterbi, {viterbi, varying});
   call.run(&Backend::crf_viterbi, viterbi);
@@ -128,15 +145,12 @@ inline void run_viterbi(Call& call, const CrfViterbi& viterbi, const View<4>& va
 inline void run_loss(Call& call, CrfLoss loss, const View<4>& varying, handle gradients) {
   const auto [B, T, K] = loss.chain.emissions.shape;
   const bool wide = loss.chain.is_float64() || loss.weight.dtype == Dtype::float64;
-  const Kind real = wide ? kFloat64 : kFloat32;
-  loss.gradients = gradients_of(call, gradients, real, {B, T, K}, !varying);
+  const auto [out, moves] =
+      EitherGradients(call, gradients, wide ? kFloat64 : kFloat32, {B, T, K}, varying, !varying);
+  loss.gradients = out;
   if (!varying) return call.run(&Backend::crf_loss, loss);
   if (loss.weight) throw py::value_error("weight needs transitions of shape (K, K)");
-  VaryingLoss each{loss, varying};
-  if (loss.gradients.start) {
-    each.gradient = varying_gradient(call, item(gradients.cast<py::tuple>(), 1), real, varying);
-  }
-  call.run(&Backend::varying_loss, each);
+  call.run(&Backend::varying_loss, {loss, varying, moves});
 }
 
 inline CrfLoss loss_of(Call& call, const Chain& chain, std::string_view reduction, double sign,
@@ -212,26 +226,51 @@ inline void crf_conditionals(const Kernels& kernels, const py::tuple& items, han
   if (!gradients.is_none()) {
     conditionals.upstream = call.input<2>(upstream, "upstream", kFloat, {B, T});
   }
-  conditionals.gradients = gradients_of(call, gradients, real, {B, T, K});
+  conditionals.gradients = EitherGradients(call, gradients, real, {B, T, K}, {}).chain;
   call.run(&Backend::crf_conditionals, conditionals);
 }
 
-inline void crf_marginals_backward(const Kernels& kernels, const py::tuple& items, handle upstream,
-                                   const py::tuple& gradients) {
-  auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
-  call.run(&Backend::crf_marginals_backward,
-           {chain, call.input<3>(upstream, "upstream", kFloat, {B, T, K}),
-            gradients_of(call, gradients, real, {B, T, K})});
+// If the transitions or the pairs' gains have a matrix for each move, both are viewed as such.
+inline void crf_expectation(const Kernels& kernels, const py::tuple& items, handle gains,
+                            handle pair_gains, handle upstream, handle result, handle gradients) {
+  View<4> varying, varying_gains;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
+  CrfExpectation expectation{chain, call.optional<3>(gains, "gains", kFloat, {B, T, K})};
+  if (!pair_gains.is_none() && (varying || call.rank(pair_gains, "pair_gains", kFloat) == 4)) {
+    varying = varying_of(call, item(items, 1), "transitions", kFloat, chain);
+    varying_gains = varying_of(call, pair_gains, "pair_gains", kFloat, chain);
+  } else {
+    expectation.pair_gains = call.optional<2>(pair_gains, "pair_gains", kFloat, {K, K});
+  }
+  expectation.upstream = call.optional<1>(upstream, "upstream", kFloat, {B});
+  if (!result.is_none()) expectation.result = call.output<1>(result, "result", kFloat64, {B});
+  const auto [out, moves] = EitherGradients(call, gradients, real, {B, T, K}, varying);
+  expectation.gradients = out;
+  if (!varying) return call.run(&Backend::crf_expectation, expectation);
+  call.run(&Backend::varying_expectation, {expectation, varying, varying_gains, moves});
 }
 
 inline void crf_entropy(const Kernels& kernels, const py::tuple& items, handle upstream,
                         handle result, handle gradients) {
-  auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
+  View<4> varying;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
   CrfEntropy entropy{chain};
   if (!result.is_none()) entropy.result = call.output<1>(result, "result", real, {B});
   if (!gradients.is_none()) entropy.upstream = call.input<1>(upstream, "upstream", kFloat, {B});
-  entropy.gradients = gradients_of(call, gradients, real, {B, T, K});
+  const auto [out, moves] = EitherGradients(call, gradients, real, {B, T, K}, varying);
+  entropy.gradients = out;
+  if (varying) return call.run(&Backend::varying_entropy, {entropy, varying, moves});
   call.run(&Backend::crf_entropy, entropy);
+}
+
+inline void crf_score(const Kernels& kernels, const py::tuple& items, handle tags, handle result,
+                      handle path) {
+  View<4> varying;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
+  CrfScore score{chain, varying, call.input<2>(tags, "tags", kIndex, {B, T}),
+                 call.output<1>(result, "result", real, {B})};
+  if (!path.is_none()) score.path = call.output<2>(path, "path", kIndex, {B, T});
+  call.run(&Backend::crf_score, score);
 }
 
 inline void crf_viterbi(const Kernels& kernels, const py::tuple& items, handle tags,
@@ -289,33 +328,45 @@ inline py::object crf_decode(const Kernels& kernels, const py::tuple& items) {
 }
 
 inline void crf_topk(const Kernels& kernels, const py::tuple& items, handle tags, handle scores) {
-  auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
+  View<4> varying;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
   CrfTopk topk{chain, call.output<3>(tags, "tags", kIndex, {kAnySize, B, T})};
   const int64_t k = topk.tags.shape[0];
   if (k < 1 || k > kLongestAxis) {
     throw py::value_error("k must be from 1 to " + std::to_string(kLongestAxis));
   }
   topk.scores = call.output<2>(scores, "scores", real, {k, B});
+  if (varying) return call.run(&Backend::varying_topk, {topk, varying});
   call.run(&Backend::crf_topk, topk);
 }
 
 inline void crf_paths_backward(const Kernels& kernels, handle tags, handle scores, handle upstream,
                                const py::tuple& gradients) {
   Call call(kernels);
-  const auto [B, T, K] = scores_of(call, item(gradients, 0), "emissions").shape;
+  const Chain shaped{scores_of(call, item(gradients, 0), "emissions")};
+  const auto [B, T, K] = shaped.emissions.shape;
   CrfPathsBackward backward{call.input<3>(tags, "tags", kIndex, {kAnySize, B, T})};
   const int64_t k = backward.tags.shape[0];
   backward.scores = call.input<2>(scores, "scores", kFloat, {k, B});
   backward.upstream = call.input<2>(upstream, "upstream", kFloat, {k, B});
-  backward.gradients = gradients_of(call, gradients, kReal, {B, T, K});
+  View<4> varying;
+  const char* name = "the transition gradient";
+  if (gradients.size() > 1 && call.rank(item(gradients, 1), name, kReal) == 4) {
+    varying = varying_of(call, item(gradients, 1), name, kReal, shaped);
+  }
+  const auto [out, moves] = EitherGradients(call, gradients, kReal, {B, T, K}, varying);
+  backward.gradients = out;
+  if (varying) return call.run(&Backend::varying_paths_backward, {backward, moves});
   call.run(&Backend::crf_paths_backward, backward);
 }
 
 inline void crf_sample(const Kernels& kernels, const py::tuple& items, handle uniforms,
                        handle tags) {
-  auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
+  View<4> varying;
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items, &varying);
   CrfSample sample{chain, call.input<3>(uniforms, "uniforms", kFloat64, {kAnySize, B, T})};
   sample.tags = call.output<3>(tags, "tags", kIndex, {sample.uniforms.shape[0], B, T});
+  if (varying) return call.run(&Backend::varying_sample, {sample, varying});
   call.run(&Backend::crf_sample, sample);
 }
 

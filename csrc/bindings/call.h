@@ -99,6 +99,10 @@ class Call final : public Context {
 
   template <class Arguments>
   void run(Kernel<Arguments> Backend::* kernel, const Arguments& arguments) {
+    if (!(kernels_.backend->*kernel)) {
+      throw py::value_error("the " + std::string(kernels_.backend->name) +
+                            " backend has no kernel for this operation");
+    }
     if (device_.device_type == kDLCUDA &&
         torch.exchange->current_work_stream(device_.device_type, device_.device_id, &stream_) !=
             0) {

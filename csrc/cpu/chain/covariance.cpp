@@ -15,14 +15,19 @@
 namespace seqlabel::SEQLABEL_ISA {
 namespace {
 
-// A gain for each tag at each position, from a (B, T, K) tensor.
-struct TagGain {
+// The caller's gains, for each tag at each position and for each pair of tags.
+struct GivenGain {
   void move_to(const Posterior& posterior, const Sequence& sequence, int64_t t) const {
+    if (!gains) return clear(row, posterior.width.padded());
     read_row(gains, gains.offset(sequence.index, sequence.positions[t]), posterior.width, 0.0, row);
   }
-  SEQLABEL_INLINE Doubles at(const Posterior&, int64_t, int64_t j) const { return load(row + j); }
+  SEQLABEL_INLINE Doubles at(const Posterior& posterior, int64_t state, int64_t j) const {
+    if (!pairs || state == posterior.width.num_tags) return load(row + j);
+    return load(row + j) + load(pairs + state * posterior.width.padded() + j);
+  }
 
   const View<3>& gains;
+  const double* pairs;
   double* row;
 };
 
@@ -116,15 +121,25 @@ class Covariance {
 
 }  // namespace
 
-void crf_marginals_backward(const CrfMarginalsBackward& call, Context& context) {
+void crf_expectation(const CrfExpectation& call, Context& context) {
   Gradients gradients(call.gradients, context);
   const Sequences sequences = close_up(call.chain, {}, context);
+  const Width<double> width(call.chain.num_tags());
+  double* pairs =
+      call.pair_gains ? context.allocate<double>(width.num_tags, width.padded()) : nullptr;
+  for (int64_t i = 0; pairs && i < width.num_tags; ++i) {
+    read_row(call.pair_gains, call.pair_gains.offset(i), width, 0.0, pairs + i * width.padded());
+  }
   for_each_posterior(call.chain, sequences, gradients, context,
                      [&](const Posterior& posterior, TaskGradients& own, int64_t longest) {
-                       const TagGain gain{call.upstream, posterior.allocate_states(context)};
-                       return
-                           [covariance = Covariance(posterior, gain, own, longest, context)](
-                               const Sequence& sequence) mutable { covariance.run(sequence, 1); };
+                       const GivenGain gain{call.gains, pairs, posterior.allocate_states(context)};
+                       return [&, covariance = Covariance(posterior, gain, own, longest, context)](
+                                  const Sequence& sequence) mutable {
+                         const double scale =
+                             call.upstream ? read_number(call.upstream, sequence.index) : 1;
+                         const double gain = covariance.run(sequence, scale);
+                         if (call.result) write_number(gain, call.result, sequence.index);
+                       };
                      });
   gradients.write_parameters();
 }
