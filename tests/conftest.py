@@ -87,7 +87,7 @@ def usable_backends():
     import seqlabel_fast as sf
 
     has_cuda = torch.cuda.is_available() and "cuda" in sf.available_backends("cuda")
-    return [*sf.available_backends(), "fallback", *(["cuda"] if has_cuda else [])]
+    return [*sf.available_backends(), *(["cuda"] if has_cuda else [])]
 
 
 def pytest_generate_tests(metafunc):

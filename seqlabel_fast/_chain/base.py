@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._inputs import Chain
-from .._ops import Gradients, Kernels, Operation
+from .._ops import VARYING, Backward, Gradients, Operation, Outputs, run_on
 from . import fallback
 
 
@@ -15,18 +15,20 @@ class ChainOperation(Operation):
     chain: Chain
 
     differentiable_inputs = ("emissions", "transitions", "start", "end")
-    has_varying_kernel = False  # one for transitions for each position
-    has_fallback_kernel = False  # one in `fallback`
 
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        if self.chain.varies():
-            return kernels if self.has_varying_kernel else None
-        if kernels is not None or not self.has_fallback_kernel:
-            return kernels
-        emissions = self.chain.emissions
-        # The fallback waits for the device, which a CUDA graph cannot.
-        is_captured = emissions.is_cuda and torch.cuda.is_current_stream_capturing()
-        return None if is_captured or not emissions.numel() else fallback
+    def row(self) -> str:
+        return self.name + VARYING if self.chain.transitions.dim() == 4 else self.name
+
+    def fallback(self) -> Outputs:
+        if not fallback.takes(self.chain):
+            return self.reference()
+        return run_on(self, fallback.KERNELS, self.arguments())
+
+    def fallback_gradients(self, upstream: Tensor, *kept: Tensor) -> Outputs:
+        backward = Backward((upstream,), kept, self)
+        if not fallback.takes(self.chain):
+            return backward.reference()
+        return backward.compute(fallback.KERNELS)
 
     def dtype(self) -> torch.dtype:
         """Of results and gradients. In half precision these could underflow before a loss scale."""

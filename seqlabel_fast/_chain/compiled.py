@@ -24,6 +24,9 @@ class WithGradients(ForwardBackward):
     outputs = ("result", *kept_outputs)
     has_backward_kernel = False
 
+    def row(self) -> str:
+        return self._plain().row()
+
     def allocate(self) -> Outputs:
         if self.reduction == "none":
             raise ValueError("only a reduced loss comes with its gradients, not reduction='none'")
@@ -79,4 +82,4 @@ def _is_for_training(loss: Loss | PartialLoss) -> bool:
     if loss.reduction == "none" or is_exporting() or not torch.is_grad_enabled():
         return False
     wanted = any(scores is not None and scores.requires_grad for scores in loss.chain[:4])
-    return wanted and route(loss.chain) is REGISTERED
+    return wanted and route(loss.chain, loss.row()) is REGISTERED

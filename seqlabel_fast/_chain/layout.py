@@ -13,7 +13,7 @@ from .._inputs import (
     layout_message,
     may_be_transposed,
 )
-from .._ops import REFERENCE, is_exporting_to_onnx, kernels_for
+from .._ops import Way, is_exporting_to_onnx, kernels_for
 from .._torch import is_transformed, needs_dispatcher
 
 
@@ -50,7 +50,7 @@ def _look(values: Tensor) -> None:
 
 def _check(on_host: Tensor, which: str) -> None:
     kernels = kernels_for(on_host)
-    if kernels is None or kernels is REFERENCE or not kernels.is_right_padded(on_host):
+    if isinstance(kernels, Way) or not kernels.is_right_padded(on_host):
         _judge(on_host, which)
 
 

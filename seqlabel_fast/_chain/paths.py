@@ -8,17 +8,19 @@ from torch import SymInt, Tensor
 from .. import _export
 from .._inputs import Chain, widest_dtype
 from .._ops import (
+    FALLBACK,
     REFERENCE,
     REGISTERED,
+    VARYING,
     Gradients,
     Kernels,
-    Operation,
     fill_by_reference,
     register,
     route,
     run,
 )
 from .._torch import is_exporting
+from . import fallback
 from .base import ChainOperation
 from .reference import best, sums
 
@@ -53,8 +55,6 @@ class BestPaths(ChainOperation):
 @register("seqlabel_fast::crf_viterbi")
 @dataclass
 class Viterbi(BestPaths):
-    has_varying_kernel = has_fallback_kernel = True
-
     def allocate(self) -> TagsAndScores:
         return self.allocate_paths()
 
@@ -85,15 +85,11 @@ class Topk(BestPaths):
 
 @register("seqlabel_fast::crf_sample")
 @dataclass
-class Sample(Operation):
-    chain: Chain
+class Sample(ChainOperation):
     uniforms: Tensor  # (n, B, T)
 
     outputs = ("tags",)
-    differentiable_outputs = ()
-
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        return None if self.chain.varies() else kernels
+    differentiable_outputs = differentiable_inputs = ()
 
     def allocate(self) -> Tensor:
         return self.uniforms.new_empty(self.uniforms.shape, dtype=torch.long)
@@ -107,16 +103,16 @@ class Sample(Operation):
 
 def decode(chain: Chain) -> list[list[int]]:
     """A backend's `crf_decode` gives None if a path may be missing. The scores then say why."""
-    way = route(chain)
+    way = route(chain, Viterbi.name + VARYING if chain.varies() else Viterbi.name)
     if way is REGISTERED:
         if is_exporting() or torch.jit.is_tracing():
             raise RuntimeError(
                 "decode returns Python lists, which a trace would freeze to the example's tags. "
                 "Call viterbi instead: it returns tensors."
             )
-    elif way is not REFERENCE:
-        kernels = Viterbi(chain).choose_kernels(None) if way is None else way
-        if kernels is not None and (paths := kernels.crf_decode(chain)) is not None:
+    elif way is not REFERENCE and (way is not FALLBACK or fallback.takes(chain)):
+        kernels = fallback.KERNELS if way is FALLBACK else way
+        if (paths := kernels.crf_decode(chain)) is not None:
             return paths
     with torch.no_grad():
         tags, scores = run(Viterbi(chain))

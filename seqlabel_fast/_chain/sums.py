@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _export
 from .._inputs import Chain, checks_before_launch, counted_positions, find_bad_tags, widest_dtype
-from .._ops import Gradients, Kernels, fill_by_reference, register
+from .._ops import VARYING, Gradients, Kernels, fill_by_reference, register
 from .._torch import subtract_each
 from .base import ChainOperation
 from .reference import sums
@@ -46,8 +46,6 @@ class ForwardBackward(Sum):
     """A sum by the loss kernel, which finds the gradients on its way to the result."""
 
     reduction: str
-
-    has_varying_kernel = True
 
     def allocate(self) -> Tensor:
         if self.reduction == "none":
@@ -88,12 +86,9 @@ class Loss(ForwardBackward):
     reduction: str
     sign: float
 
-    has_fallback_kernel = True
-
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        if self.weight is None:
-            return super().choose_kernels(kernels)
-        return None if self.chain.varies() else kernels
+    def row(self) -> str:
+        name = self.name if self.weight is None else "crf_weighted_loss"
+        return name + VARYING if self.chain.transitions.dim() == 4 else name
 
     def dtype(self) -> torch.dtype:
         return self.chain.result_dtype(self.weight)
@@ -112,7 +107,6 @@ class Loss(ForwardBackward):
 @dataclass
 class LogPartition(ForwardBackward):
     reduction = "none"
-    has_fallback_kernel = True
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
         _fill_log_partition(kernels, self.chain, wanted)
@@ -148,8 +142,6 @@ class PartialLoss(ForwardBackward):
 @register("seqlabel_fast::crf_marginals")
 @dataclass
 class Marginals(ChainOperation):
-    has_varying_kernel = has_fallback_kernel = True
-
     def allocate(self) -> Tensor:
         return self.like_emissions()
 
@@ -175,8 +167,6 @@ class Marginals(ChainOperation):
 @dataclass
 class PairMarginals(ChainOperation):
     """They are the gradient of log Z for transitions with a matrix for each move."""
-
-    has_varying_kernel = True
 
     def allocate(self) -> Tensor:
         emissions = self.chain.emissions

@@ -5,6 +5,7 @@ That leaves the whole row off by one factor, which a more careful sum finds. Thi
 for a backend of the extension.
 """
 
+import sys
 from math import isfinite
 from typing import Any
 
@@ -12,11 +13,12 @@ import torch
 from torch import Tensor
 
 from .._inputs import counted_positions, find_bad_tags, result_dtype, widest_dtype
-from .._ops import Gradients
+from .._ops import Gradients, Kernels
 from .fallback import is_on_host, is_planar
 from .reference import reduction_factor
 from .rows import Rows
 
+KERNELS: Kernels = sys.modules[__name__]
 _TERMS_IN_FLOAT32 = 8
 
 

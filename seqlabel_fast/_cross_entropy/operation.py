@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._inputs import checks_before_launch, counted_positions, find_bad_tags, result_dtype
-from .._ops import Gradients, Kernels, Operation, register
+from .._ops import Backward, Gradients, Kernels, Operation, register, run_on
 from .._torch import transforms_allowed
 from . import fallback, long_rows, reference
 from .rows import Rows
@@ -21,9 +21,6 @@ class CrossEntropy(Operation):
     differentiable_outputs = ("loss",)
     kept_outputs = ("statistics",)
     differentiable_inputs = ("logits",)
-
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        return long_rows if kernels is None and fallback.would_drift(self.rows.logits) else kernels
 
     def allocate(self) -> tuple[Tensor, Tensor]:
         rows = self.rows
@@ -47,17 +44,21 @@ class CrossEntropy(Operation):
         kernels.cross_entropy_backward(self.rows, statistics, flat, *gradients)
 
     def fallback(self) -> tuple[Tensor, Tensor]:
+        if fallback.would_drift(self.rows.logits):
+            return run_on(self, long_rows.KERNELS, self.arguments())
         weight = self.rows.weight
         if weight is not None and weight.requires_grad:
             return self.reference()
         loss = fallback.cross_entropy(self.rows)
         return loss, loss.new_zeros(())  # only kernels read the statistics
 
-    def fallback_gradients(self, *upstreams: Tensor) -> Tensor:
+    def fallback_gradients(self, upstream: Tensor, statistics: Tensor) -> Tensor:
+        if fallback.would_drift(self.rows.logits):
+            return Backward((upstream,), (statistics,), self).compute(long_rows.KERNELS)
         with transforms_allowed(), torch.enable_grad():
             logits = self.rows.logits.detach().requires_grad_()
             loss, _ = CrossEntropy(self.rows._replace(logits=logits)).fallback()
-            return torch.autograd.grad(loss, logits, upstreams)[0]
+            return torch.autograd.grad(loss, logits, upstream)[0]
 
     def reference(self) -> tuple[Tensor, Tensor]:
         with torch.no_grad():

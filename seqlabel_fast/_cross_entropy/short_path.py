@@ -12,7 +12,17 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .._inputs import checks_before_launch
-from .._ops import REFERENCE, REGISTERED, Backward, Kernels, are_plain, route, run, without_kernels
+from .._ops import (
+    FALLBACK,
+    REFERENCE,
+    REGISTERED,
+    Backward,
+    Kernels,
+    are_plain,
+    route,
+    run,
+    without_kernels,
+)
 from .._torch import any_requires_grad, direct_apply
 from . import long_rows
 from .fallback import would_drift
@@ -54,11 +64,11 @@ def by_short_path(
     tensors, options = (logits, tags, mask, weight), (ignore_index, label_smoothing, reduction)
     if reduction == "none":
         return None
-    kernels = route(tensors)
+    kernels = route(tensors, "cross_entropy")
     if kernels is REGISTERED or kernels is REFERENCE or checks_before_launch():
         return None
     if not (torch.is_grad_enabled() and any_requires_grad(logits, weight)):
-        if kernels is None:
+        if kernels is FALLBACK:
             return None
         loss = _empty_loss(logits)
         kernels.cross_entropy(tensors + options, loss, None)
@@ -66,9 +76,9 @@ def by_short_path(
     if logits.is_inference() or (weight is not None and weight.requires_grad):
         return None
     # A narrower gradient that came early could underflow before a loss scale reaches it.
-    if kernels is None:  # there an early gradient saves long rows a second softmax
+    if kernels is FALLBACK:  # there an early gradient saves long rows a second softmax
         is_early = is_checked and logits.dtype is torch.float32 and would_drift(logits)
-        return _with_gradient(logits, (tensors, options, long_rows)) if is_early else None
+        return _with_gradient(logits, (tensors, options, long_rows.KERNELS)) if is_early else None
     if _visits_once(kernels) and logits.dtype in _SCALARS and logits.nbytes <= LARGEST_GRADIENT:
         return _with_gradient(logits, (tensors, options, kernels))
     return _with_statistics(logits, (tensors, options, kernels))
@@ -87,7 +97,7 @@ def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels
 
 @cache
 def _visits_once(kernels: Kernels) -> bool:
-    return kernels.has_cross_entropy_with_gradient
+    return bool(kernels.has_cross_entropy_with_gradient)
 
 
 def _empty_loss(logits: Tensor) -> Tensor:

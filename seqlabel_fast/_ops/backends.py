@@ -11,11 +11,8 @@ import torch
 from torch import Tensor
 
 from .._torch import ALLOWS_KERNELS, library_file
+from .table import ANY, FALLBACK, REFERENCE, Kernels, Way, ways_of
 
-Kernels = Any  # a backend of the extension, with one method for each kernel
-
-REFERENCE = "reference"  # in place of kernels: the plain definitions
-_FALLBACK = "fallback"  # forces the CPU and GPUs to do as a device without kernels does
 _CPU = torch.device("cpu")
 
 _NO_EXTENSION = (
@@ -50,7 +47,7 @@ def _load_extension() -> tuple[Any, str]:
 
 _extension, _why_no_extension = _load_extension()
 _forced: str | None = None
-_chosen: dict[torch.device, Kernels | None] = {}
+_chosen: dict[torch.device, dict[str, Kernels | Way]] = {}
 _warned: set[str] = set()
 
 
@@ -73,34 +70,33 @@ def _offer(device: torch.device) -> tuple[dict[str, Kernels], str]:
     return ({}, reason) if reason else ({"cuda": _extension.cuda_backend()}, "")
 
 
-def _choose(device: torch.device) -> Kernels | None:
+def _choose(device: torch.device) -> tuple[str, Kernels | Way]:
     offered, reason = _offer(device)
     if _forced == device.type == "cuda" and not offered:
         raise ValueError(f"seqlabel_fast cannot use the backend 'cuda' on {device}: {reason}")
-    if _forced == REFERENCE:
-        return REFERENCE
-    if _forced == _FALLBACK or not offered:
-        return None
-    return offered.get(_forced or "", next(iter(offered.values())))
+    ways: dict[str, Kernels | Way] = {**offered, "fallback": FALLBACK, "reference": REFERENCE}
+    name = _forced if _forced in ways else next(iter(ways))
+    return name, ways[name]
 
 
-def kernels_for(tensor: Tensor) -> Kernels | None:
-    """The kernels for a tensor's device, None if it has none, or REFERENCE if that is forced."""
+def kernels_for(tensor: Tensor, row: str = ANY) -> Kernels | Way:
+    """What runs this row of the table on a tensor's device: kernels, FALLBACK or REFERENCE."""
     device = _CPU if tensor.is_cpu else tensor.device  # which takes long to make and to compare
     try:
-        return _chosen[device]
+        return _chosen[device][row]
     except KeyError:
-        kernels = _chosen[device] = _choose(device)
-    if kernels is None and _forced != _FALLBACK and device.type not in _warned:
+        name, own = _choose(device)
+        ways = _chosen[device] = ways_of(name, own)
+    if own is FALLBACK and _forced != name and device.type not in _warned:
         _warned.add(device.type)
         place = f"{device} (ROCm)" if device.type == "cuda" and torch.version.hip else device
         warnings.warn(
-            f"seqlabel_fast runs its reference backend, in pure PyTorch, on {place}, and not its "
+            f"seqlabel_fast runs its fallback, in pure PyTorch, on {place}, and not its "
             f"faster kernels, because {_offer(device)[1]}.",
             RuntimeWarning,
             stacklevel=2,
         )
-    return kernels
+    return ways[row]
 
 
 def _resolve(device: torch.device | str) -> torch.device:
@@ -113,24 +109,23 @@ def _resolve(device: torch.device | str) -> torch.device:
 def backend(device: torch.device | str = "cpu") -> str:
     """The kernels in use on a device: `avx512`, `avx2`, `baseline` or `cuda`.
 
-    It is `reference` wherever pure PyTorch runs in their place.
+    It is `fallback` where pure PyTorch runs in their place, and `reference` if that is forced.
 
     Example:
         >>> backend("mps")
-        'reference'
+        'fallback'
     """
-    kernels = _choose(_resolve(device))
-    return REFERENCE if kernels in (None, REFERENCE) else kernels.name
+    return _choose(_resolve(device))[0]
 
 
 def available_backends(device: torch.device | str = "cpu") -> list[str]:
     """The backends that can run on a device, fastest first.
 
     Example:
-        >>> available_backends()[-1]
-        'reference'
+        >>> available_backends()[-2:]
+        ['fallback', 'reference']
     """
-    return [*_offer(_resolve(device))[0], REFERENCE]
+    return [*_offer(_resolve(device))[0], FALLBACK.value, REFERENCE.value]
 
 
 @contextmanager
@@ -155,7 +150,7 @@ def use_backend(name: str) -> Iterator[None]:
 
 def _checked(name: str, asker: str = "seqlabel_fast") -> str:
     device = _resolve("cuda" if name == "cuda" else "cpu")
-    if name not in (*available_backends(device), _FALLBACK):
+    if name not in available_backends(device):
         reason = _offer(device)[1] or f"this machine offers {', '.join(available_backends())}"
         raise ValueError(f"{asker} cannot use the backend {name!r}: {reason}")
     return name

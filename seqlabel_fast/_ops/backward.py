@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .._torch import transforms_allowed
-from .backends import Kernels
 from .operation import Gradients, Operation, Outputs, as_tuple
 from .signature import Arguments
+from .table import Kernels
 
 
 @dataclass
@@ -47,12 +47,11 @@ class Backward(Operation):
     def launch(self, kernels: Kernels, outputs: Outputs) -> None:
         self.forward.launch_backward(kernels, as_tuple(outputs), *self.upstreams, *self.kept)
 
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        return self.forward.choose_kernels(kernels)
+    def row(self) -> str:
+        return self.forward.row()
 
     def fallback(self) -> Outputs:
-        gradients = self.forward.fallback_gradients(*self.upstreams)
-        return self.reference() if gradients is None else gradients
+        return self.forward.fallback_gradients(*self.upstreams, *self.kept)
 
     def reference(self) -> Outputs:
         forward, names = self.forward, self.forward.differentiable_inputs

@@ -8,12 +8,13 @@ import torch
 
 from .._inputs import check_dense
 from .._torch import any_requires_grad, is_exporting, is_transformed
-from .backends import REFERENCE, Kernels, available_backends, kernels_for
+from .backends import available_backends, kernels_for
 from .backward import Backward
 from .nodes import defer_gradients, precompute_gradients
-from .operation import REGISTERED, Operation, Outputs, as_tuple
+from .operation import Operation, Outputs, Runner, as_tuple
 from .routing import route
 from .signature import Arguments, Signature
+from .table import FALLBACK, REFERENCE, REGISTERED, Way
 
 Kind = TypeVar("Kind", bound=type[Operation])
 
@@ -22,16 +23,16 @@ def run(operation: Operation) -> Outputs:
     """The operation's outputs, with their gradients tracked."""
     signature = operation.signature
     arguments = signature.flatten(operation)
-    way = route(arguments[: signature.tensor_count])
+    way = route(arguments[: signature.tensor_count], operation.row())
     if way is REFERENCE:
         return operation.reference()
     if way is REGISTERED:
         return operation.for_onnx() if is_exporting_to_onnx() else operation.operator(*arguments)
-    kernels = operation.choose_kernels(way)
-    return operation.fallback() if kernels is None else _tracked(operation, kernels, arguments)
+    return operation.fallback() if way is FALLBACK else run_on(operation, way, arguments)
 
 
-def _tracked(operation: Operation, kernels: Kernels, arguments: Arguments) -> Outputs:
+def run_on(operation: Operation, kernels: Runner, arguments: Arguments) -> Outputs:
+    """The same on these kernels, for which a fallback's module may stand in."""
     wanted = operation.differentiable_outputs and torch.is_grad_enabled()
     if not (wanted and any_requires_grad(*arguments)):
         return operation.compute(kernels)
@@ -57,6 +58,7 @@ def register(name: str) -> Callable[[Kind], Kind]:
 
     def decorate(kind: Kind) -> Kind:
         signature = kind.signature = Signature(kind)
+        kind.name = name.partition("::")[2]
         inputs = kind.differentiable_inputs
         if signature.tensor_names[: len(inputs)] != inputs:
             raise TypeError(f"{kind.__name__} must list its differentiable inputs first")
@@ -71,7 +73,7 @@ def register(name: str) -> Callable[[Kind], Kind]:
 
 def _keep_for_kernels(operation: Operation, outputs: Outputs, device: torch.device) -> None:
     """The fallback fills no workspace. If it is only forced, a kernel may yet run the backward."""
-    if available_backends(device) != [REFERENCE]:
+    if available_backends(device)[0] != FALLBACK.value:
         each = zip(operation.outputs, outputs, operation.reference(), strict=True)
         for name, output, value in each:
             if name in operation.kept_outputs:
@@ -87,7 +89,7 @@ def _define(
         operation = rebuild(arguments)
         if is_transformed():
             return operation.reference()
-        return _tracked(operation, REGISTERED, arguments)
+        return run_on(operation, REGISTERED, arguments)
 
     def on_any_device(*arguments: object) -> Outputs:
         for argument_name, argument in zip(names, arguments, strict=True):
@@ -95,15 +97,15 @@ def _define(
                 check_dense(argument_name, argument)
         operation = rebuild(arguments)
         first = next(x for x in arguments if isinstance(x, torch.Tensor))
-        way = kernels_for(first)
-        if way is not REFERENCE and (kernels := operation.choose_kernels(way)) is not None:
-            outputs = operation.compute(kernels)
+        way = kernels_for(first, operation.row())
+        if not isinstance(way, Way):
+            outputs = operation.compute(way)
         else:
             values = operation.reference() if way is REFERENCE else operation.fallback()
             outputs = operation.allocate()  # with the strides that the fake kernel promised
             for output, value in zip(as_tuple(outputs), as_tuple(values), strict=True):
                 output.copy_(value)
-        if way is None and operation.keeps_workspace():
+        if way is FALLBACK and operation.keeps_workspace():
             _keep_for_kernels(operation, outputs, first.device)
         return outputs
 

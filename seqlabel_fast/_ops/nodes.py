@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .._torch import direct_apply, is_symbolic_zero, is_transformed, needs_dispatcher
-from .backends import Kernels
 from .backward import Backward
-from .operation import REGISTERED, Operation, Outputs, as_tuple
+from .operation import Operation, Outputs, Runner, as_tuple
 from .signature import Arguments
+from .table import REGISTERED
 
 # One input of the node, since each would cost time. The arguments are the operation's, flat.
-Call = tuple[Operation, Kernels, Arguments]
+Call = tuple[Operation, Runner, Arguments]
 InputGradients = tuple[Tensor | None, ...]
 
 
@@ -57,6 +57,7 @@ class PrecomputedGradients(Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor | None) -> Tensor:
         operation, kernels, _ = call
+        assert kernels is not REGISTERED
         result, ctx.gradients = operation.compute_with_gradients(kernels)
         _save(ctx, call)
         return result

@@ -1,18 +1,17 @@
 """What an operation must say about itself."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
 from .._torch import below_autograd
-from .backends import Kernels
 from .signature import Arguments, Signature
+from .table import REGISTERED, Kernels, Way
 
 Outputs = Any  # a tensor, or a tuple of them
 Gradients = tuple[Tensor, ...]
-
-REGISTERED = "registered"  # in place of kernels: the way through PyTorch's dispatcher
+Runner = Kernels | Literal[Way.REGISTERED]  # what can compute an operation inside a node
 
 
 class Operation:
@@ -36,9 +35,14 @@ class Operation:
     has_backward_kernel: ClassVar[bool] = True
 
     # Set by `register`.
+    name: ClassVar[str]
     signature: ClassVar[Signature]
     operator: ClassVar[Callable[..., Outputs]]
     backward_operator: ClassVar[Callable[..., Outputs]]
+
+    def row(self) -> str:
+        """In the table of what runs where."""
+        return self.name
 
     def allocate(self) -> Outputs:
         """The empty outputs. This is also the fake kernel."""
@@ -79,17 +83,13 @@ class Operation:
         """The differentiable outputs by their definition, given the kept ones."""
         return self.select_differentiable(as_tuple(self.reference()))
 
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        """What `launch` gets, given the device's kernels if it has any. None means `fallback`."""
-        return kernels
-
     def fallback(self) -> Outputs:
-        """The outputs in differentiable PyTorch, for a device that has no kernel for them."""
-        return self.reference()
+        """The outputs in tuned, differentiable PyTorch, where the table promises that."""
+        raise NotImplementedError
 
-    def fallback_gradients(self, *upstreams: Any) -> Outputs | None:
-        """What the registered backward gives there. None leaves it to the reference."""
-        return None
+    def fallback_gradients(self, *upstreams_and_kept: Any) -> Outputs:
+        """What the registered backward gives there."""
+        raise NotImplementedError
 
     @classmethod
     def keeps_workspace(cls) -> bool:
@@ -105,7 +105,7 @@ class Operation:
         """In the order of the schema."""
         return self.signature.flatten(self)
 
-    def compute(self, kernels: Kernels) -> Outputs:
+    def compute(self, kernels: Runner) -> Outputs:
         """The outputs, with no autograd."""
         if kernels is REGISTERED:
             with below_autograd():

@@ -8,8 +8,8 @@ from typing import ParamSpec, TypeVar
 from torch import Tensor
 
 from .._torch import is_transformed, needs_dispatcher
-from .backends import REFERENCE, Kernels, kernels_for
-from .operation import REGISTERED
+from .backends import kernels_for
+from .table import REFERENCE, REGISTERED, Kernels, Way
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,8 +23,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def route(tensors: Sequence[Tensor | None]) -> Kernels | None:
-    """REFERENCE, REGISTERED, or the device's kernels, which saves a trip through the dispatcher.
+def route(tensors: Sequence[Tensor | None], row: str) -> Kernels | Way:
+    """What the table says for this row, unless the call must meet the dispatcher or a transform.
 
     The order matters: a transform that met the registered op first would see a zero tangent, and
     a tracer that missed it would record only the allocation of the outputs.
@@ -35,7 +35,7 @@ def route(tensors: Sequence[Tensor | None]) -> Kernels | None:
         return REGISTERED
     first = tensors[0]
     assert first is not None
-    return REGISTERED if first.is_meta else kernels_for(first)
+    return REGISTERED if first.is_meta else kernels_for(first, row)
 
 
 def by_reference(function: Callable[P, R]) -> Callable[P, R]:

@@ -53,7 +53,12 @@ def look_up(module: nn.RNNBase, table: Tensor, indices: Tensor, batch_sizes: Ten
     """
     weights = recurrent_weights(module)
     kernels = _kernels_for(module, table, weights)
-    if kernels in (None, _ops.REGISTERED) or torch.is_grad_enabled() or module.num_layers > 1:
+    if (
+        kernels is None
+        or kernels is _ops.REGISTERED
+        or torch.is_grad_enabled()
+        or module.num_layers > 1
+    ):
         return module(PackedSequence(table.index_select(0, indices), batch_sizes))[0].data
     [own] = _by_layer(module, weights)
     form = None, batch_sizes, None, module.mode, False, 0
@@ -117,7 +122,7 @@ def _are_inverse(order: Tensor | None, back: Tensor | None) -> bool:
 
 
 def _run_layers(
-    kernels: _ops.Kernels,
+    kernels: _ops.Runner,
     module: nn.RNNBase,
     weights: Sequence[Tensor],
     input: Tensor,
@@ -167,16 +172,16 @@ def _safe_to_keep(
 
 def _kernels_for(
     module: nn.RNNBase, input: Tensor, weights: Sequence[Tensor], *others: Tensor | None
-) -> _ops.Kernels | None:
+) -> _ops.Runner | None:
     """The kernels that take these tensors, REGISTERED under `torch.compile`, or None."""
     if not (input.is_cpu and input.dtype is torch.float32 is weights[0].dtype):
         return None
     if module.proj_size or input.shape[-1] != module.input_size or torch.is_autocast_enabled("cpu"):
         return None
-    way = _ops.route((input, *weights, *others))
+    way = _ops.route((input, *weights, *others), "recurrence")
     if way is _ops.REGISTERED:
         return way if is_compiling() and not is_exporting() else None
-    return way if way is not None and way is not _ops.REFERENCE and way.has_recurrence else None
+    return None if way is _ops.REFERENCE or way is _ops.FALLBACK else way
 
 
 def _fit(module: nn.RNNBase, states: States, batch_size: int) -> bool:

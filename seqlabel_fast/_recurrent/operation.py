@@ -71,9 +71,6 @@ class Recurrence(Operation):
     kept_outputs = ("saved",)
     differentiable_inputs = Layer._fields[: _WEIGHTS.stop]
 
-    def choose_kernels(self, kernels: Kernels | None) -> Kernels | None:
-        return kernels if kernels is not None and kernels.has_recurrence else None
-
     def allocate(self) -> Results:
         output, hidden, cell = self.layer.allocate_results()
         cell = output.new_empty(0) if cell is None else cell

@@ -21,4 +21,4 @@ def test_every_instruction_set_of_this_processor_has_its_kernels():
 
 
 def test_the_forced_backend_is_the_one_in_use(backend):
-    assert sf.backend(backend.device) == backend.name.replace("fallback", "reference")
+    assert sf.backend(backend.device) == backend.name

@@ -19,7 +19,7 @@ def _as_on_a_gpu(monkeypatch):
     for module in (fallback, long_rows):
         monkeypatch.setattr(module, "is_on_host", lambda _: False)
         monkeypatch.setattr(module, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
-    monkeypatch.setattr(dispatch, "available_backends", lambda _: ["reference"])
+    monkeypatch.setattr(dispatch, "available_backends", lambda _: ["fallback", "reference"])
     with sf.use_backend("fallback"):
         yield
 

@@ -165,7 +165,7 @@ def test_nan_in_an_ignored_row_gets_a_zero_gradient():
 
 @pytest.mark.parametrize("leading", [(50,), (5, 10)], ids=str)
 def test_nothing_the_size_of_the_logits_is_kept_for_backward(leading):
-    if sf.backend() == "reference":
+    if sf.backend() in ("fallback", "reference"):
         pytest.skip("the reference is not fused")
     logits, target = classes_second(*leading)
     logits, saved = logits.detach().requires_grad_(), []
@@ -176,7 +176,7 @@ def test_nothing_the_size_of_the_logits_is_kept_for_backward(leading):
 
 
 def test_large_logits_get_their_gradient_only_when_it_is_asked_for():
-    if sf.backend() == "reference":
+    if sf.backend() in ("fallback", "reference"):
         pytest.skip("the reference is not fused")
     logits, target = torch.zeros(33, 32_000, requires_grad=True), torch.zeros(33, dtype=torch.int64)
     with torch.profiler.profile(profile_memory=True) as profile:

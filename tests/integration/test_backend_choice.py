@@ -32,15 +32,15 @@ WITHOUT_EXTENSION = """
 """
 
 
-def test_without_kernels_the_reference_runs_and_warns_once_how_to_get_them(tmp_path):
+def test_without_kernels_the_fallback_runs_and_warns_once_how_to_get_them(tmp_path):
     *results, warning = output_of(WITHOUT_EXTENSION + TWO_CALLS, tmp_path)
-    assert results == ["reference", "0.693", "[[1]]"]
-    assert "reference" in warning
+    assert results == ["fallback", "0.693", "[[1]]"]
+    assert "fallback" in warning
     assert "pip install" in warning
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", [-1, -2], ids=["reference", "slowest_kernels"])
+@pytest.mark.parametrize("place", [-1, -2, -3], ids=["reference", "fallback", "slowest_kernels"])
 def test_the_variable_forces_a_backend_without_a_warning(tmp_path, place):
     name = sf.available_backends()[place:][0]
     assert output_of(TWO_CALLS, tmp_path, SEQLABEL_FAST_BACKEND=name) == [name, "0.693", "[[1]]"]
@@ -85,9 +85,9 @@ def test_an_unknown_backend_is_refused():
     assert sf.backend() == before
 
 
-def test_a_device_without_kernels_has_only_the_reference():
-    assert sf.available_backends("mps") == ["reference"]
-    assert sf.backend("mps") == "reference"
+def test_a_device_without_kernels_has_only_pure_pytorch():
+    assert sf.available_backends("mps") == ["fallback", "reference"]
+    assert sf.backend("mps") == "fallback"
 
 
 @pytest.fixture
@@ -103,16 +103,16 @@ def test_the_builds_reason_for_no_cuda_reaches_the_warning_and_info(monkeypatch,
     monkeypatch.setattr(backends._extension, "why_cuda_is_unavailable", lambda _: "nvcc is old")
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     with pytest.warns(RuntimeWarning, match="on cuda:7.* because nvcc is old"):
-        assert backends.kernels_for(on_the_card) is None
+        assert backends.kernels_for(on_the_card) is backends.FALLBACK
     write_facts(facts := io.StringIO())
     (line,) = (line for line in facts.getvalue().splitlines() if "nvcc is old" in line)
-    assert line.startswith("CUDA backend   reference (available: reference)")
+    assert line.startswith("CUDA backend   fallback (available: fallback, reference)")
 
 
 def test_a_rocm_card_is_named_and_not_sent_to_cuda(monkeypatch, on_the_card):
     monkeypatch.setattr(torch.version, "hip", "6.4")
     with pytest.warns(RuntimeWarning, match="ROCm") as caught:
-        assert backends.kernels_for(on_the_card) is None
+        assert backends.kernels_for(on_the_card) is backends.FALLBACK
     assert "CUDA" not in str(caught[0].message)
 
 

@@ -12,8 +12,14 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import seqlabel_fast as sf
 from seqlabel_fast._ops import Operation, register, run
+from seqlabel_fast._ops.table import ALL, NONE, TABLE, Row
 
 launches = []
+
+
+@pytest.fixture(autouse=True)
+def _in_the_table(monkeypatch):
+    monkeypatch.setitem(TABLE, "waves", Row(ALL, ALL, NONE))
 
 
 @register("seqlabel_fast_tests::waves")

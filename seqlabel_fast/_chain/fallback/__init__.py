@@ -4,10 +4,13 @@ This module stands in for a backend of the extension, so its functions take the 
 csrc/operations.h describes. They take a few operations a step, and keep no (B, T, K, K) tensor.
 """
 
+import sys
+
 import torch
 from torch import Tensor
 
-from ..._ops import Gradients
+from ..._inputs import Chain
+from ..._ops import Gradients, Kernels
 from .best import crf_decode, crf_paths_backward, crf_viterbi
 from .sums import crf_loss, crf_marginals_backward
 
@@ -19,6 +22,15 @@ __all__ = [
     "crf_viterbi",
     "rescale",
 ]
+
+KERNELS: Kernels = sys.modules[__name__]
+
+
+def takes(chain: Chain) -> bool:
+    """It waits for the device, which a CUDA graph cannot."""
+    emissions = chain.emissions
+    is_captured = emissions.is_cuda and torch.cuda.is_current_stream_capturing()
+    return emissions.numel() > 0 and not is_captured
 
 
 def rescale(factor: Tensor, gradients: Gradients) -> None:
