@@ -75,6 +75,7 @@ any_requires_grad = _private("_C._any_requires_grad", _any_tensor_requires_grad)
 _is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
 _without_dispatch_modes = _private("_C._DisableTorchDispatch")
 _delayed_error = _private("_C._functions.DelayedError")
+_transforms = _private("_C._functorch.get_interpreter_stack")
 _subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub_, these, those)])
 
 if _missing:
@@ -91,6 +92,13 @@ def is_transformed() -> bool:
     if ALLOWS_KERNELS:
         return _are_transforms_active() or _forward_ad._current_level >= 0
     return not (is_exporting() or torch.jit.is_tracing())  # which would freeze their loops
+
+
+def is_reverse_mode() -> bool:
+    """Whether the transforms that are on, if any, are only `grad`, `vjp` and `vmap`."""
+    if not ALLOWS_KERNELS or _transforms is None or _forward_ad._current_level >= 0:
+        return False
+    return all(transform.key().name in ("Grad", "Vmap") for transform in _transforms() or ())
 
 
 def is_exporting() -> bool:
@@ -128,13 +136,13 @@ def direct_apply(node: type[Function]) -> Callable[..., Any]:
     apply = getattr(super(Function, node), "apply", node.apply)
 
     def record(*inputs: object) -> Any:
-        _kept_until_recorded = _hold_accumulators(inputs) if _other_threads() else None
+        _kept_until_recorded = hold_accumulators(inputs) if _other_threads() else None
         return apply(*inputs)
 
     return record
 
 
-def _hold_accumulators(inputs: Sequence[Any]) -> object:
+def hold_accumulators(inputs: Sequence[Any]) -> object:
     """While the result lives, so do the leaves' gradient accumulators, which averts a deadlock.
 
     A method such as `weight.square()` in another thread makes a missing accumulator under the
@@ -143,7 +151,7 @@ def _hold_accumulators(inputs: Sequence[Any]) -> object:
     Indexing with ints or None keeps the GIL too, so a caller's tensor gets a method instead.
     """
     leaves = [x for x in inputs if issubclass(type(x), Tensor) and x.is_leaf and x.requires_grad]
-    if not leaves or is_dynamo_compiling():
+    if not (leaves and _other_threads()) or is_dynamo_compiling() or is_transformed():
         return None
     if _without_dispatch_modes is None or _delayed_error is None:
         return [leaf.view_as(leaf) for leaf in leaves]

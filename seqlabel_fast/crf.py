@@ -289,6 +289,45 @@ class CRF(nn.Module):
         """
         return self._queries(emissions, mask).entropy()
 
+    def kl_divergence(
+        self,
+        emissions: Tensor,
+        other_emissions: Tensor,
+        mask: Tensor | None = None,
+        *,
+        other: "CRF | None" = None,
+    ) -> Tensor:
+        """KL(p || q) in nats: (B,). Both distributions over paths get gradients.
+
+        p is this CRF's on `emissions`, and q is that of `other`, or of this one again, on
+        `other_emissions`. Both emissions are in this CRF's layout. It is infinite if q forbids a
+        path that p takes.
+
+        Example:
+            >>> teacher, student = CRF(2), CRF(2)
+            >>> sure, unsure = torch.randn(3, 4, 2), torch.zeros(3, 4, 2)
+            >>> teacher.kl_divergence(sure, unsure, other=student).sum().backward()
+        """
+        own = self._queries(emissions, mask)
+        if other is None:
+            return own.kl_divergence(other_emissions, own.chain)
+        if not isinstance(other, CRF):
+            raise TypeError(f"other must be a seqlabel_fast.CRF, got {type(other).__name__}")
+        if other.num_tags != self.num_tags:
+            raise ValueError(f"other must have {self.num_tags} tags too, got {other.num_tags}")
+        return own.kl_divergence(other_emissions, other._queries(emissions, None).chain)
+
+    def score(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The unnormalised score of the path in (T, B) `tags`: (B,), -inf if it is forbidden.
+
+        Example:
+            >>> crf, emissions = CRF(2), torch.randn(3, 4, 2)
+            >>> best = crf.viterbi(emissions)
+            >>> torch.allclose(crf.score(emissions, best.tags), best.score)
+            True
+        """
+        return self._queries(emissions, mask).score(tags)
+
     def path_probability(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None
     ) -> Tensor:

@@ -20,6 +20,7 @@ from .losses import cross_entropy, masked_cross_entropy
 __all__ = [
     "crf_decode",
     "crf_entropy",
+    "crf_kl_divergence",
     "crf_log_likelihood",
     "crf_log_partition",
     "crf_loss",
@@ -28,6 +29,7 @@ __all__ = [
     "crf_partial_loss",
     "crf_path_probability",
     "crf_sample",
+    "crf_score",
     "crf_span_probability",
     "crf_topk",
     "crf_viterbi",
@@ -175,6 +177,58 @@ def crf_entropy(
     """
     batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
     return batch.entropy()
+
+
+def crf_kl_divergence(
+    emissions: Tensor,
+    other_emissions: Tensor,
+    transitions: Tensor,
+    start_transitions: Tensor | None = None,
+    end_transitions: Tensor | None = None,
+    *,
+    mask: Tensor | None = None,
+    constraints: Constraints | None = None,
+    other_transitions: Tensor | None = None,
+    other_start_transitions: Tensor | None = None,
+    other_end_transitions: Tensor | None = None,
+    other_constraints: Constraints | None = None,
+) -> Tensor:
+    """KL(p || q) in nats, from the distribution over paths to that of `other_emissions`: (B,).
+
+    The last four keywords describe q's own CRF. Without them it has p's parameters and constraints.
+
+    Example:
+        >>> sure = torch.tensor([[[0.0, -torch.inf]]])
+        >>> crf_kl_divergence(sure, torch.zeros(1, 1, 2), torch.zeros(2, 2))
+        tensor([0.6931])
+    """
+    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
+    other, edges = batch, (other_start_transitions, other_end_transitions)
+    if other_transitions is not None:
+        other = Queries(emissions, other_transitions, *edges, None, other_constraints)
+    elif any(given is not None for given in (*edges, other_constraints)):
+        raise ValueError("a second CRF needs other_transitions too, which may be `transitions`")
+    return batch.kl_divergence(other_emissions, other.chain)
+
+
+def crf_score(
+    emissions: Tensor,
+    tags: Tensor,
+    transitions: Tensor,
+    start_transitions: Tensor | None = None,
+    end_transitions: Tensor | None = None,
+    *,
+    mask: Tensor | None = None,
+    constraints: Constraints | None = None,
+) -> Tensor:
+    """The unnormalised score of the path in `tags`: (B,), -inf if it is forbidden.
+
+    Example:
+        >>> crf_score(torch.ones(1, 3, 2), torch.tensor([[0, 1, 1]]), torch.eye(2))
+        tensor([4.])
+    """
+    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
+    return batch.score(tags)
 
 
 def crf_path_probability(

@@ -34,6 +34,8 @@ crf_log_partition = _define(fused.crf_log_partition, "The log of the sum over pa
 crf_marginals = _define(fused.crf_marginals, "p(y_t = tag | x).")
 crf_pair_marginals = _define(fused.crf_pair_marginals, "p(y_{t-1} = row, y_t = column | x).")
 crf_entropy = _define(fused.crf_entropy, "The expectation of -log p(path).")
+crf_kl_divergence = _define(fused.crf_kl_divergence, "The mean under p of log p(path) / q(path).")
+crf_score = _define(fused.crf_score, "The sum of a path's start, emissions, transitions and end.")
 crf_path_probability = _define(fused.crf_path_probability, "exp(score(tags)) / Z.")
 crf_span_probability = _define(fused.crf_span_probability, "p(y agrees with `tags` in a span).")
 crf_viterbi = _define(fused.crf_viterbi, "The path of highest score.")

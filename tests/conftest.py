@@ -17,6 +17,7 @@ EXTENSION = "_seqlabel_fast"
 NO_SKIPS_IN_CI = "only tests marked `gpu` may skip in CI: {}"
 # The fallback has no code of its own for these queries.
 LEFT_TO_THE_REFERENCE = ("weighted_loss", "partial_loss", "entropy", "topk", "sample")
+LEFT_TO_THE_REFERENCE += ("score", "kl_divergence", "reverse_kl_divergence")
 
 settings.register_profile(
     "seeded",

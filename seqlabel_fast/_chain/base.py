@@ -8,6 +8,7 @@ from torch import Tensor
 from .._inputs import Chain
 from .._ops import VARYING, Backward, Gradients, Operation, Outputs, run_on
 from . import fallback
+from .transforms import composed
 
 
 @dataclass
@@ -15,6 +16,8 @@ class ChainOperation(Operation):
     chain: Chain
 
     differentiable_inputs = ("emissions", "transitions", "start", "end")
+    batch_axis = 0  # of the outputs, and of the tensors beside the chain
+    compose = staticmethod(composed)
 
     def row(self) -> str:
         return self.name + VARYING if self.chain.transitions.dim() == 4 else self.name
@@ -29,6 +32,17 @@ class ChainOperation(Operation):
         if not fallback.takes(self.chain):
             return backward.reference()
         return backward.compute(fallback.KERNELS)
+
+    def counted(self) -> Tensor:
+        return self.chain.counted()
+
+    def has_second_derivative(self) -> bool:
+        """Whether it has `slope` and `curvature`, which differentiate its gradients by kernels.
+
+        Both take a direction, as a chain. The first is the result's derivative along it, and the
+        second that of the gradients.
+        """
+        return False
 
     def dtype(self) -> torch.dtype:
         """Of results and gradients. In half precision these could underflow before a loss scale."""

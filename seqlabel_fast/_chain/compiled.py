@@ -10,7 +10,18 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._ops import REGISTERED, Backward, Gradients, Kernels, Outputs, register, route, run
+from .._ops import (
+    REGISTERED,
+    Backward,
+    Gradients,
+    Kernels,
+    Operation,
+    Outputs,
+    register,
+    route,
+    run,
+    scaled,
+)
 from .._torch import is_exporting
 from .sums import ForwardBackward, Loss, PartialLoss, Wanted
 
@@ -33,12 +44,17 @@ class WithGradients(ForwardBackward):
         return super().allocate(), *self.allocate_gradients()
 
     def launch(self, kernels: Kernels, outputs: Outputs) -> None:
-        self.fill(kernels, Wanted(None, outputs[0], outputs[1:]))
+        result, *gradients = outputs
+        self.fill(kernels, Wanted(None, result, tuple(gradients)))
 
     @staticmethod
     def backward_operator(upstream: Tensor, *kept_and_inputs: Any) -> Gradients:
-        """In plain operators, which a compiler fuses. Zeros stay zero, as in `rescale`."""
-        return tuple(torch.where(kept == 0, kept, kept * upstream) for kept in kept_and_inputs[:4])
+        """In plain operators, which a compiler fuses."""
+        each = zip(WithGradients.kept_outputs, kept_and_inputs, strict=False)
+        return tuple(scaled(gradient, upstream) for _, gradient in each)
+
+    def compose(self, call: Operation) -> Outputs:
+        return call.reference()
 
     def precomputes_gradients(self, kernels: Kernels) -> bool:
         return False
@@ -81,5 +97,5 @@ def _is_for_training(loss: Loss | PartialLoss) -> bool:
     """An exported graph keeps the plain operator, since it may never be differentiated."""
     if loss.reduction == "none" or is_exporting() or not torch.is_grad_enabled():
         return False
-    wanted = any(scores is not None and scores.requires_grad for scores in loss.chain[:4])
+    wanted = any(scores is not None and scores.requires_grad for scores in loss.chain.scores())
     return wanted and route(loss.chain, loss.row()) is REGISTERED

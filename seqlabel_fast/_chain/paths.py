@@ -1,4 +1,4 @@
-"""The CRF's operations that return tags: Viterbi, the k best paths, and sampling."""
+"""The CRF's operations on single paths: a given one, the best, the k best, and samples."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import torch
 from torch import SymInt, Tensor
 
 from .. import _export
-from .._inputs import Chain, widest_dtype
+from .._inputs import Chain, checks_before_launch, counted_positions, find_bad_tags, widest_dtype
 from .._ops import (
     FALLBACK,
     REFERENCE,
@@ -14,7 +14,6 @@ from .._ops import (
     VARYING,
     Gradients,
     Kernels,
-    fill_by_reference,
     register,
     route,
     run,
@@ -28,8 +27,8 @@ TagsAndScores = tuple[Tensor, Tensor]
 
 
 @dataclass
-class BestPaths(ChainOperation):
-    """A score's gradient counts the moves along its path, which is the one that was found."""
+class Scored(ChainOperation):
+    """A score's gradient counts the moves along its path, which was found or given."""
 
     outputs = kept_outputs = ("tags", "scores")
     differentiable_outputs = ("scores",)
@@ -43,18 +42,48 @@ class BestPaths(ChainOperation):
     def launch_backward(
         self, kernels: Kernels, gradients: Gradients, upstream: Tensor, tags: Tensor, scores: Tensor
     ) -> None:
-        if self.chain.varies():
-            fill_by_reference(self, gradients, upstream, tags, scores)
-        else:
-            kernels.crf_paths_backward(tags, scores, upstream, gradients)
+        kernels.crf_paths_backward(tags, scores, upstream, gradients)
+
+    def has_second_derivative(self) -> bool:
+        return True
+
+    def slope(self, direction: Chain, tags: Tensor, scores: Tensor) -> Tensor:
+        along = best.scores(direction._replace(mask=self.counted()), tags, scores)
+        return along.where(scores != -torch.inf, 0)
+
+    def curvature(self, upstream: Tensor, direction: Chain) -> Gradients:
+        return tuple(torch.zeros_like(x) for x in direction.scores() if x is not None)
 
     def reference_to_differentiate(self, tags: Tensor, scores: Tensor) -> tuple[Tensor]:
-        return (best.scores(self.chain, tags, scores),)
+        return (best.scores(self.chain._replace(mask=self.counted()), tags, scores),)
+
+
+@register("seqlabel_fast::crf_score")
+@dataclass
+class Score(Scored):
+    tags: Tensor
+
+    outputs = kept_outputs = ("path", "scores")
+
+    def counted(self) -> Tensor:
+        return counted_positions(self.tags, self.chain.mask)
+
+    def allocate(self) -> TagsAndScores:
+        return self.allocate_paths()
+
+    def launch(self, kernels: Kernels, outputs: TagsAndScores) -> None:
+        path, scores = outputs
+        if checks_before_launch():
+            find_bad_tags(self.tags, self.counted(), self.chain.emissions.shape[2])
+        kernels.crf_score(self.chain, self.tags, scores, path)
+
+    def reference(self) -> TagsAndScores:
+        return best.score(self.chain._replace(mask=self.counted()), self.tags)
 
 
 @register("seqlabel_fast::crf_viterbi")
 @dataclass
-class Viterbi(BestPaths):
+class Viterbi(Scored):
     def allocate(self) -> TagsAndScores:
         return self.allocate_paths()
 
@@ -70,8 +99,10 @@ class Viterbi(BestPaths):
 
 @register("seqlabel_fast::crf_topk")
 @dataclass
-class Topk(BestPaths):
+class Topk(Scored):
     k: int | SymInt
+
+    batch_axis = 1
 
     def allocate(self) -> TagsAndScores:
         return self.allocate_paths(self.k)
@@ -90,6 +121,7 @@ class Sample(ChainOperation):
 
     outputs = ("tags",)
     differentiable_outputs = differentiable_inputs = ()
+    batch_axis = 1
 
     def allocate(self) -> Tensor:
         return self.uniforms.new_empty(self.uniforms.shape, dtype=torch.long)

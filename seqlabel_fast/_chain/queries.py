@@ -20,8 +20,9 @@ from .._inputs import (
 from .._ops import run
 from ..constraints import Constraints
 from .compiled import run_loss
+from .divergence import Divergence
 from .layout import checked_layout, downloads
-from .paths import Sample, Topk, Viterbi, decode
+from .paths import Sample, Score, Topk, Viterbi, decode
 from .spans import Spans, span_probability
 from .sums import Conditionals, Entropy, LogPartition, Loss, Marginals, PairMarginals, PartialLoss
 
@@ -99,6 +100,24 @@ class Queries:
 
     def entropy(self) -> Tensor:
         return run(Entropy(self.chain))
+
+    def kl_divergence(self, other_emissions: Tensor, other: Chain) -> Tensor:
+        """`other` gives the other side's parameters and constraints."""
+        check_floats("other_emissions", other_emissions)
+        if other_emissions.shape != self.shape:
+            raise ValueError(
+                f"other_emissions must have the shape of emissions, {tuple(self.shape)}, "
+                f"got {tuple(other_emissions.shape)}"
+            )
+        p, q = self.chain, other._replace(emissions=self._swapped(other_emissions))
+        if p.result_dtype() != q.result_dtype():
+            p, q = p.to(torch.float64), q.to(torch.float64)
+        result, _ = run(Divergence(*p.scores(), *q.scores(), p.allowed, q.allowed, p.mask))
+        return result
+
+    def score(self, tags: Tensor) -> Tensor:
+        _, scores = run(Score(self.chain, self._tags(tags)))
+        return scores
 
     def path_probability(self, tags: Tensor) -> Tensor:
         return self.log_likelihood(tags, "none").exp()

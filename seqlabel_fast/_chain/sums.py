@@ -1,17 +1,39 @@
 """The CRF's sums over all paths: losses, log-partition, marginals, entropy and conditionals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _export
-from .._inputs import Chain, checks_before_launch, counted_positions, find_bad_tags, widest_dtype
-from .._ops import VARYING, Gradients, Kernels, fill_by_reference, register
+from .._inputs import (
+    Chain,
+    checks_before_launch,
+    counted_positions,
+    edge_places,
+    find_bad_tags,
+    widest_dtype,
+)
+from .._ops import (
+    VARYING,
+    Backward,
+    Gradients,
+    Kernels,
+    Operation,
+    Outputs,
+    Signature,
+    as_tuple,
+    register,
+    run,
+)
 from .._torch import subtract_each
 from .base import ChainOperation
+from .paths import Score
 from .reference import sums
+from .transforms import composed
 
 _FEW_CELLS = 2**22  # 32 MB in float64
 
@@ -42,6 +64,42 @@ class Sum(ChainOperation):
         self.fill(kernels, Wanted(upstream, None, gradients))
 
 
+@dataclass
+class Expectation(Sum):
+    """The mean of what a path gains. Its gradients are the Hessian of log Z times the gains.
+
+    Only other operations' derivatives call it, so it is no operator.
+    """
+
+    gains: Tensor  # (B, T, K)
+    pair_gains: Tensor  # in either form of the transitions
+
+    name = "crf_expectation"
+
+    @classmethod
+    def along(cls, chain: Chain, direction: Chain) -> "Expectation":
+        """Of a path's score in `direction`, which has both a start and an end."""
+        gains, pair_gains, start, end = direction.scores()
+        if gains.numel():
+            places = edge_places(chain.counted(), gains.shape[2]).split(1, 1)
+            for place, edge in zip(places, (start, end), strict=True):
+                assert edge is not None
+                gains = gains.scatter_add(1, place, edge.expand_as(place))
+        return cls(chain, gains, pair_gains)
+
+    def allocate(self) -> Tensor:
+        return self.gains.new_empty(self.gains.shape[0], dtype=torch.float64)
+
+    def fill(self, kernels: Kernels, wanted: Wanted) -> None:
+        kernels.crf_expectation(self.chain, self.gains, self.pair_gains, *wanted)
+
+    def reference(self) -> Tensor:
+        return sums.expectation(self.chain, self.gains, self.pair_gains)
+
+
+Expectation.signature = Signature(Expectation)
+
+
 class ForwardBackward(Sum):
     """A sum by the loss kernel, which finds the gradients on its way to the result."""
 
@@ -64,16 +122,75 @@ class ForwardBackward(Sum):
     def compute_with_gradients(self, kernels: Kernels) -> tuple[Tensor, Gradients]:
         result, gradients = self.allocate(), self.allocate_gradients()
         if result.dim():
-            batch_size, _, num_tags = gradients[0].shape
-            each = result.new_empty(batch_size, num_tags + 2, num_tags, dtype=torch.float64)
-            gradients += (each,)
+            gradients += (self._allocate_each(),)
         self.fill(kernels, Wanted(None, result, gradients))
         return result, gradients
 
     @staticmethod
     def rescale(kernels: Kernels, upstream: Tensor, gradients: Gradients) -> Gradients:
-        (kernels.rescale_sequences if upstream.dim() else kernels.rescale)(upstream, gradients)
-        return gradients[:4]
+        if not upstream.dim():
+            kernels.rescale(upstream, gradients)
+            return gradients
+        kernels.rescale_sequences(upstream, gradients)
+        emissions, transitions, start, end, _each = gradients
+        return emissions, transitions, start, end
+
+    def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
+        """One matrix, expanded for a gradient for each sequence, keeps its faster kernel."""
+        matrices = self.chain.transitions
+        if matrices.dim() == 2 or matrices.stride(0) or matrices.shape[1] != 1 or not len(matrices):
+            return self.fill(kernels, Wanted(upstream, None, gradients))
+        kernels.check_chain(self.chain)
+        shared = replace(
+            self, chain=self.chain._replace(transitions=matrices.select(0, 0).squeeze(0))
+        )
+        (emissions, transitions, start, end), each = gradients, self._allocate_each()
+        matrix = transitions.select(0, 0).squeeze(0)
+        shared.fill(kernels, Wanted(upstream, None, (emissions, matrix, start, end, each)))
+        moves, starts, ends = each.split((len(matrix), 1, 1), 1)
+        for gradient, value in ((transitions, moves[:, None]), (start, starts), (end, ends)):
+            gradient.copy_(value.sum_to_size(gradient.shape))
+
+    def _allocate_each(self) -> Tensor:
+        """For the gradients of the transitions, the start and the end, for each sequence apart."""
+        batch_size, _, num_tags = self.chain.emissions.shape
+        return self.chain.emissions.new_empty(
+            batch_size, num_tags + 2, num_tags, dtype=torch.float64
+        )
+
+    def weights(self) -> Tensor:
+        """What each position adds to the count of tokens."""
+        return self.counted()
+
+    def compose(self, call: Operation) -> Outputs:  # type: ignore[override]
+        """Unreduced, so that `vmap` can put several batches into one."""
+        if call is not self or self.reduction == "none":
+            return composed(call)
+        values = composed(replace(self, reduction="none"))  # type: ignore[call-arg]
+        return sums.reduce(values, self.weights(), self.reduction).to(values.dtype)
+
+    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
+        """A sequence's value, less any linear term, is the sum of these multiples of log Z."""
+        return [(1.0, self.chain)]
+
+    def has_second_derivative(self) -> bool:
+        return True
+
+    def slope(self, direction: Chain) -> Tensor:
+        return sums.reduce(self._slopes(direction), self.weights(), self.reduction)
+
+    def _slopes(self, direction: Chain) -> Tensor:
+        terms = (f * composed(Expectation.along(c, direction)) for f, c in self.partitions())
+        return reduce(add, terms)
+
+    def curvature(self, upstream: Tensor, direction: Chain) -> Gradients:
+        shares = upstream.expand(self.chain.emissions.shape[0])
+        shares = shares / sums.divisor(self.weights(), self.reduction)
+        terms = (
+            composed(Backward((shares * factors,), (), Expectation.along(chain, direction)))
+            for factors, chain in self.partitions()
+        )
+        return tuple(reduce(add, parts) for parts in zip(*terms, strict=True))
 
 
 @register("seqlabel_fast::crf_loss")
@@ -98,6 +215,24 @@ class Loss(ForwardBackward):
         if checks_before_launch():
             _check_tags(chain, tags)
         kernels.crf_loss(chain, tags, self.weight, self.reduction, self.sign, *wanted)
+
+    def counted(self) -> Tensor:
+        return counted_positions(self.tags, self.chain.mask)
+
+    def weights(self) -> Tensor:
+        return sums.token_weights(self.tags, self.counted(), self.weight)
+
+    def has_second_derivative(self) -> bool:
+        return self.weight is None
+
+    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
+        gold = _factors(Score(self.chain, self.tags))
+        return [(self.sign * gold, self.chain._replace(mask=self.counted()))]
+
+    def _slopes(self, direction: Chain) -> Tensor:
+        [(factors, chain)] = self.partitions()
+        _, gold = composed(Score(direction, self.tags))
+        return factors * (composed(Expectation.along(chain, direction)) - gold)
 
     def reference(self) -> Tensor:
         return sums.loss(self.chain, self.tags, self.weight, self.reduction, self.sign)
@@ -127,13 +262,14 @@ class PartialLoss(ForwardBackward):
         gradients = wanted.gradients
         inner = None if gradients is None else tuple(map(torch.empty_like, gradients))
         kernels.crf_partial_loss(self.chain, self.candidates, self.reduction, *wanted, inner)
-        if gradients is None or inner is None:
-            return
-        if len(gradients) == len(self.differentiable_inputs):
-            subtract_each(gradients, inner)
-        else:  # the last holds the parameters' gradients for each sequence
-            gradients[0].sub_(inner[0])
-            gradients[-1].sub_(inner[-1])
+        if gradients is not None and inner is not None:
+            subtract_each(_written(gradients), _written(inner))
+
+    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
+        inside = self.chain.emissions.masked_fill(self.candidates == 0, -torch.inf)
+        inner = self.chain._replace(emissions=inside)
+        factors = _factors(LogPartition(inner))
+        return [(factors, self.chain), (-factors, inner)]
 
     def reference(self) -> Tensor:
         return sums.partial_loss(self.chain, self.candidates, self.reduction)
@@ -151,10 +287,7 @@ class Marginals(ChainOperation):
         result.clamp_(max=1)
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
-        if self.chain.varies():
-            fill_by_reference(self, gradients, upstream)
-        else:
-            kernels.crf_marginals_backward(self.chain, upstream, gradients)
+        kernels.crf_expectation(self.chain, upstream, None, None, None, gradients)
 
     def reference(self) -> Tensor:
         return sums.marginals(self.chain)
@@ -182,8 +315,7 @@ class PairMarginals(ChainOperation):
         result.clamp_(max=1)
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
-        kernels.check_chain(self.chain)
-        fill_by_reference(self, gradients, upstream)
+        kernels.crf_expectation(self.chain, None, upstream, None, None, gradients)
 
     def reference(self) -> Tensor:
         return sums.pair_marginals(self.chain)
@@ -210,6 +342,9 @@ class Conditionals(Sum):
         emissions = self.chain.emissions
         return emissions.new_empty(emissions.shape[:2], dtype=widest_dtype(emissions))
 
+    def counted(self) -> Tensor:
+        return counted_positions(self.tags, self.chain.mask)
+
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
         if checks_before_launch():
             _check_tags(self.chain, self.tags)
@@ -221,6 +356,19 @@ class Conditionals(Sum):
 
 def _fill_log_partition(kernels: Kernels, chain: Chain, wanted: Wanted) -> None:
     kernels.crf_loss(chain, None, None, "none", 1.0, *wanted)
+
+
+def _written(gradients: Gradients) -> Gradients:
+    """Those for each sequence, if there are such, take the place of the parameters'."""
+    emissions, _transitions, _start, _end, *each = gradients
+    return (emissions, *each) if each else gradients
+
+
+@torch.no_grad()
+def _factors(operation: Operation) -> Tensor:
+    """1, but 0 where the operation's score is -inf, as an infinite loss has no gradient."""
+    [scores] = operation.select_differentiable(as_tuple(run(operation)))
+    return (0 * scores + 1).where(scores != -torch.inf, 0)
 
 
 def _check_tags(chain: Chain, tags: Tensor) -> None:

@@ -1,5 +1,6 @@
 """The one form in which the kernels, the reference and the exporters take a CRF's input."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,7 +26,20 @@ class Chain(NamedTuple):
     def result_dtype(self, *other_scores: Tensor | None) -> torch.dtype:
         return result_dtype(self.emissions, self.transitions, self.start, self.end, *other_scores)
 
-    def to(self, dtype: torch.dtype) -> "Chain":
-        emissions, transitions = self.emissions.to(dtype), self.transitions.to(dtype)
-        start, end = (None if edge is None else edge.to(dtype) for edge in (self.start, self.end))
+    def scores(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        return self.emissions, self.transitions, self.start, self.end
+
+    def counted(self) -> Tensor:
+        """(B, T) booleans."""
+        if self.mask is None:
+            return self.emissions.new_ones(self.emissions.shape[:2], dtype=torch.bool)
+        return self.mask.bool()
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Chain":
+        """With the function applied to the scores."""
+        start, end = (None if edge is None else function(edge) for edge in (self.start, self.end))
+        emissions, transitions = function(self.emissions), function(self.transitions)
         return Chain(emissions, transitions, start, end, self.allowed, self.mask)
+
+    def to(self, dtype: torch.dtype) -> "Chain":
+        return self.map(lambda scores: scores.to(dtype))

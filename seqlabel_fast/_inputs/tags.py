@@ -46,6 +46,13 @@ def pick(values: Tensor, tags: Tensor) -> Tensor:
     return values.expand(*tags.shape, values.shape[-1]).gather(-1, tags[..., None])[..., 0]
 
 
+def edge_places(counted: Tensor, num_tags: int) -> Tensor:
+    """A (B, 2, K) index of each sequence's first and last counted position, for T > 0."""
+    running = counted.cumsum(1)
+    places = torch.stack((running.clamp(max=1), running), 1).argmax(2, keepdim=True)
+    return places.expand(-1, -1, num_tags)
+
+
 def find_bad_tags(tags: Tensor, counted: Tensor, num_tags: int) -> Tensor:
     """Mark the counted tags that are out of range, or raise where looking costs no wait."""
     bad = counted & ((tags < 0) | (tags >= num_tags))

@@ -54,39 +54,39 @@ class Backward(Operation):
         return self.forward.fallback_gradients(*self.upstreams, *self.kept)
 
     def reference(self) -> Outputs:
+        return _unpacked(self.reference_to_differentiate())
+
+    def reference_to_differentiate(self) -> Gradients:
         forward, names = self.forward, self.forward.differentiable_inputs
         arguments = forward.arguments()
-        inputs = {name: x for name, x in zip(names, arguments, strict=False) if x is not None}
 
         def differentiable(inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
             changed = (*map(inputs.get, names), *arguments[len(names) :])
             return forward.signature.rebuild(changed).reference_to_differentiate(*self.kept)
 
-        with transforms_allowed():
-            outputs, pull_back = torch.func.vjp(differentiable, inputs)[:2]
-            upstreams = tuple(
-                torch.zeros_like(output) if upstream is None else upstream.to(output.dtype)
-                for output, upstream in zip(outputs, self.upstreams, strict=True)
-            )
-            [found] = pull_back(upstreams)
-        gradients = tuple(
+        inputs = {name: x for name, x in zip(names, arguments, strict=False) if x is not None}
+        found = pull_back(differentiable, inputs, self.upstreams)
+        return tuple(
             found[name].to(like.dtype) if name in found else torch.zeros_like(like)
             for name, like in zip(names, forward.allocate_gradients(), strict=True)
         )
-        return _unpacked(gradients)
+
+
+def pull_back(
+    function: Callable[[dict[str, Tensor]], tuple[Tensor, ...]],
+    inputs: dict[str, Tensor],
+    upstreams: tuple[Tensor | None, ...],
+) -> dict[str, Tensor]:
+    """The gradients of a plain definition by its named inputs."""
+    with transforms_allowed():
+        outputs, backward = torch.func.vjp(function, inputs)[:2]
+        given = tuple(
+            torch.zeros_like(output) if upstream is None else upstream.to(output.dtype)
+            for output, upstream in zip(outputs, upstreams, strict=True)
+        )
+        return backward(given)[0]
 
 
 def _unpacked(gradients: tuple[Tensor, ...]) -> Outputs:
     """As an operator returns them."""
     return gradients if len(gradients) > 1 else gradients[0]
-
-
-def fill_by_reference(
-    operation: Operation, gradients: Gradients, upstream: Tensor, *kept: Tensor
-) -> None:
-    """A `launch_backward` for a call that has a forward kernel and no other."""
-    if upstream.numel() and not upstream.untyped_storage().size():  # PyTorch would crash on it
-        raise ValueError("upstream has no memory behind it")
-    found = Backward((upstream,), kept, operation).reference()
-    for gradient, value in zip(gradients, as_tuple(found), strict=True):
-        gradient.copy_(value)

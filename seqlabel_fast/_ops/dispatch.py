@@ -25,7 +25,7 @@ def run(operation: Operation) -> Outputs:
     arguments = signature.flatten(operation)
     way = route(arguments[: signature.tensor_count], operation.row())
     if way is REFERENCE:
-        return operation.reference()
+        return operation.compose(operation) if is_transformed() else operation.reference()
     if way is REGISTERED:
         return operation.for_onnx() if is_exporting_to_onnx() else operation.operator(*arguments)
     return operation.fallback() if way is FALLBACK else run_on(operation, way, arguments)

@@ -12,7 +12,7 @@ from torch.autograd import Function
 
 from .._torch import direct_apply, is_symbolic_zero, is_transformed, needs_dispatcher
 from .backward import Backward
-from .operation import Operation, Outputs, Runner, as_tuple
+from .operation import Operation, Outputs, Runner
 from .signature import Arguments
 from .table import REGISTERED
 
@@ -28,15 +28,8 @@ class DeferredGradients(Function):
     def forward(ctx: Any, call: Call, *inputs: Tensor | None) -> Outputs:
         operation, kernels, _ = call
         outputs = operation.compute(kernels)
-        kept, constants = [], []
-        for name, output in zip(operation.outputs, as_tuple(outputs), strict=False):
-            if name in operation.kept_outputs:
-                kept.append(output)
-            if name not in operation.differentiable_outputs:
-                constants.append(output)
-        ctx.mark_non_differentiable(*constants)
         ctx.set_materialize_grads(False)
-        _save(ctx, call, *kept)
+        _save(ctx, call, *operation.sort_outputs(ctx, outputs))
         return outputs
 
     @staticmethod
@@ -101,7 +94,7 @@ def are_plain(upstreams: tuple[Tensor | None, ...]) -> bool:
 
 def without_kernels(backward: Backward) -> Outputs:
     if torch.is_grad_enabled() or is_transformed():  # the first is create_graph=True
-        return backward.reference()
+        return backward.forward.compose(backward)
     return backward.operator(*backward.arguments())
 
 

@@ -83,6 +83,10 @@ class Operation:
         """The differentiable outputs by their definition, given the kept ones."""
         return self.select_differentiable(as_tuple(self.reference()))
 
+    def compose(self, call: "Operation") -> Outputs:
+        """This call or its `Backward`, under `torch.func` or where the latter keeps its graph."""
+        return call.reference()
+
     def fallback(self) -> Outputs:
         """The outputs in tuned, differentiable PyTorch, where the table promises that."""
         raise NotImplementedError
@@ -115,12 +119,29 @@ class Operation:
         return outputs
 
     @classmethod
+    def sort_outputs(cls, ctx: Any, outputs: Outputs) -> list[Tensor]:
+        """Tells a node which outputs have no gradient, and gives those that it must keep."""
+        kept, constants = [], []
+        for name, output in zip(cls.outputs, as_tuple(outputs), strict=False):
+            if name in cls.kept_outputs:
+                kept.append(output)
+            if name not in cls.differentiable_outputs:
+                constants.append(output)
+        ctx.mark_non_differentiable(*constants)
+        return kept
+
+    @classmethod
     def select_differentiable(cls, each: tuple[Any, ...]) -> tuple[Any, ...]:
         """From one item for each output, those of the differentiable ones."""
         selected: tuple[Any, ...] = ()
         for name in cls.differentiable_outputs:
             selected += (each[cls.outputs.index(name)],)
         return selected
+
+
+def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
+    """What the kernel `rescale` does, in PyTorch: zeros stay zero, whatever the factor."""
+    return gradient.where(gradient == 0, gradient * factor)
 
 
 def as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:

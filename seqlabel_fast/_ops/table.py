@@ -49,11 +49,14 @@ TABLE = {
     "crf_log_partition": Row(ALL, ALL, ONE_MATRIX),
     "crf_marginals": Row(ALL, ALL, ONE_MATRIX),
     "crf_pair_marginals": Row(ALL, ALL, NONE),
-    "crf_entropy": Row(ONE_MATRIX, ONE_MATRIX, NONE),
+    "crf_entropy": Row(ALL, ALL, NONE),
+    "crf_kl_divergence": Row(ALL, ALL, NONE),
+    "crf_expectation": Row(ALL, ALL, NONE),
     "crf_conditionals": Row(ONE_MATRIX, ONE_MATRIX, NONE),
+    "crf_score": Row(ALL, ALL, NONE),
     "crf_viterbi": Row(ALL, ALL, ONE_MATRIX),
-    "crf_topk": Row(ONE_MATRIX, ONE_MATRIX, NONE),
-    "crf_sample": Row(ONE_MATRIX, ONE_MATRIX, NONE),
+    "crf_topk": Row(ALL, ALL, NONE),
+    "crf_sample": Row(ALL, ALL, NONE),
 }
 
 VARYING = ", varying"  # follows a row's name in a call with transitions for each position

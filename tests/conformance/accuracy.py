@@ -9,6 +9,7 @@ from .enumeration import attached, path_scores
 from .layouts import REPEATING, unchanged
 from .problems import IGNORED
 from .queries import (
+    DIVERGENCES,
     LOSSES,
     PATHS,
     PROBABILITIES,
@@ -58,6 +59,8 @@ def value_bound(query, problem, expected):
         return MARGINAL * problem.counted[:, 1:, None, None]
     if query == "entropy":
         return ENTROPY * tokens
+    if query in DIVERGENCES:
+        return ENTROPY * tokens + LOSS * expected.abs()
     if query == "span_probability":
         tokens = tokens[[sequence for sequence, _, _ in problem.spans]]
     if query in PROBABILITIES:
@@ -86,6 +89,8 @@ def gradient_bound(query, problem, expected, name):
         return MARGINAL * count / problem.divisor()
     if query == "log_partition":
         return MARGINAL * count
+    if query == "score":
+        return MARGINAL
     # The rest count under other distributions too, whose counts only the gradient reveals.
     count = max(count, 1, largest(expected.gradients[name]))
     if query == "weighted_loss":
@@ -152,7 +157,7 @@ def assert_values(query, problem, exact, actual, expected):
     assert_within(actual.value, expected.value, bound)
     with torch.no_grad():  # another path through the kernels
         assert_within(ask(query, problem).value, expected.value, bound, "value under no_grad")
-    if query in LOSSES:
+    if query in (*LOSSES, *DIVERGENCES):
         assert (actual.value <= 0 if query == "log_likelihood" else actual.value >= 0).all()
     assert_gradients(
         exact,

@@ -6,7 +6,7 @@ from math import inf
 import torch
 
 from .problems import IGNORED
-from .queries import LOSSES, Answer
+from .queries import DIVERGENCES, LOSSES, Answer, sides
 
 
 def moves_of(problem, sequence):
@@ -95,6 +95,17 @@ class Sequence:
     def entropy(self):
         return -(self.scores.softmax(0) * self.scores.log_softmax(0)).sum()
 
+    def kl_divergence(self, other):
+        scores = path_scores(other.problem, self.index, self.paths)
+        if not len(scores) or (scores == -inf).any():
+            return constant(inf if len(scores) else 0)
+        ratios = self.scores.log_softmax(0) - (scores - other.log_partition())
+        return (self.scores.softmax(0) * ratios).sum()
+
+    def score(self):
+        [score] = path_scores(self.problem, self.index, self.gold[None])
+        return score if score > -inf else constant(-inf)
+
     def path_probability(self):
         return self.log_likelihood().exp()
 
@@ -116,7 +127,14 @@ class Sequence:
         return tags[0].masked_fill(self.counted & (scores == -inf), 0), scores[0]
 
 
+def enumerate_divergence(p, q):
+    each = [Sequence(p, index).kl_divergence(Sequence(q, index)) for index in range(len(p.tags))]
+    return attached(attached(torch.stack(each), p), q)
+
+
 def ask_enumeration(query, problem):
+    if query in DIVERGENCES:
+        return Answer(enumerate_divergence(*sides(query, problem)))
     sequences = [Sequence(problem, index) for index in range(len(problem.emissions))]
     tags = None
     if query == "span_probability":

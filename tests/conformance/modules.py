@@ -4,7 +4,7 @@ import torch
 
 import seqlabel_fast as sf
 
-from .queries import as_answer, keyword_arguments, leading_arguments
+from .queries import DIVERGENCES, Answer, as_answer, halved, keyword_arguments, leading_arguments
 
 
 def module_for(problem, batch_first=True, decode_only=False):
@@ -26,6 +26,11 @@ def ask_module(crf, query, problem):
     if not crf.batch_first:
         names = ("emissions", "mask", "tags", "candidates")
         problem = problem.map(lambda tensor: tensor.transpose(0, 1).contiguous(), *names)
+    if query in DIVERGENCES:
+        half = halved(problem)
+        pair = (crf, problem), (module_for(half, crf.batch_first, crf.decode_only), half)
+        (p, own), (q, other) = pair if query == "kl_divergence" else pair[::-1]
+        return Answer(p.kl_divergence(own.emissions, other.emissions, problem.mask, other=q))
     method = crf if query == "log_likelihood" else getattr(crf, query.removeprefix("weighted_"))
     arguments = (problem.emissions, *leading_arguments(query, problem))
     answer = as_answer(query, method(*arguments, **keyword_arguments(query, problem)))

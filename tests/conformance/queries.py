@@ -10,13 +10,16 @@ from .problems import SCORES
 
 LOSSES = ["log_likelihood", "loss", "weighted_loss", "partial_loss"]
 PROBABILITIES = ["path_probability", "span_probability"]
-VALUES = [*LOSSES, "log_partition", "marginals", "entropy", *PROBABILITIES]
+# The problem's scores are p's in the first and q's in the second. `halved` gives the other side.
+DIVERGENCES = ["kl_divergence", "reverse_kl_divergence"]
+VALUES = [*LOSSES, "log_partition", "marginals", "entropy", *PROBABILITIES, "score", *DIVERGENCES]
 PATHS = ["viterbi", "topk", "sample"]
 DIFFERENTIABLE = [*VALUES, "viterbi", "topk"]
-TAKING_TAGS = ["log_likelihood", "loss", "weighted_loss", *PROBABILITIES]
+TAKING_TAGS = ["log_likelihood", "loss", "weighted_loss", *PROBABILITIES, "score"]
 QUERIES = [*VALUES, *PATHS]
 # Between them these reach every kernel. The others are a few lines on top of one of them.
 KERNELS = ["loss", "weighted_loss", "partial_loss", "marginals", "entropy", *PATHS]
+KERNELS += ["score", "kl_divergence"]
 
 
 class Answer(NamedTuple):
@@ -56,7 +59,32 @@ def as_answer(query, result):
     return Answer(result.score, result.tags) if query in PATHS else Answer(result)
 
 
+def halved(problem):
+    """Constants that forbid the same paths. Halving is exact once they are in the result's dtype."""
+    return problem.map(lambda scores: scores.detach().to(problem.result_dtype) / 2, *SCORES)
+
+
+def sides(query, problem):
+    """p and q."""
+    pair = problem, halved(problem)
+    return pair if query == "kl_divergence" else pair[::-1]
+
+
+def divergence(p, q, api=sf.functional):
+    return api.crf_kl_divergence(
+        *(p.emissions, q.emissions, p.transitions, p.start, p.end),
+        mask=p.mask,
+        constraints=p.constraints,
+        other_transitions=q.transitions,
+        other_start_transitions=q.start,
+        other_end_transitions=q.end,
+        other_constraints=q.constraints,
+    )
+
+
 def ask(query, problem, api=sf.functional):
+    if query in DIVERGENCES:
+        return Answer(divergence(*sides(query, problem), api))
     function = getattr(api, "crf_" + query.removeprefix("weighted_"))
     result = function(
         problem.emissions,

@@ -30,6 +30,13 @@ def with_a_hole(num_tags):
     return with_junk(problem).but(spans=[(0, 0, 2), (1, 1, 4), (2, 3, 5)])
 
 
+def on_the_path(query, problem, tags):
+    """A score reads only its own path, so that of sequence 1 must go through what is spoiled."""
+    if query != "score":
+        return problem
+    return problem.edit("tags", (1, problem.counted[1]), torch.tensor(tags))
+
+
 def of_sequences(query, tensor, index):
     return tensor[:, index] if query in ("topk", "sample") else tensor[index]
 
@@ -73,7 +80,7 @@ def assert_undefined(query, answer, counted):
 def test_nan_in_a_counted_position_spoils_only_its_sequence(
     backend, query, num_tags, position, value
 ):
-    clean = with_a_hole(num_tags).to(backend.device)
+    clean = on_the_path(query, with_a_hole(num_tags), [num_tags - 1] * 3).to(backend.device)
     spoiled = clean.edit("emissions", (1, position, num_tags - 1), value)
     actual = differentiate(query, spoiled)
     assert_undefined(query, actual, clean.counted[1])
@@ -86,14 +93,14 @@ def test_nan_in_a_counted_position_spoils_only_its_sequence(
 @pytest.mark.parametrize("value", [nan, inf])
 def test_nan_in_a_parameter_spoils_the_sequences(backend, query, name, value):
     problem = with_a_hole(SMALL).edit(name, (3, 2) if name == "transitions" else 3, value)
-    problem = problem.to(backend.device)
+    problem = on_the_path(query, problem, [3, 2, 3]).to(backend.device)
     assert_undefined(query, differentiate(query, problem), problem.counted[1])
 
 
 @pytest.mark.parametrize("query", KERNELS)
 def test_nan_wins_over_an_impossible_start(backend, query):
-    problem = with_a_hole(SMALL).edit("emissions", (1, 0), -inf).edit("emissions", (1, 3, 2), nan)
-    problem = problem.to(backend.device)
+    problem = with_a_hole(SMALL).edit("emissions", (1, 0), -inf).edit("emissions", (1, 3, 3), nan)
+    problem = on_the_path(query, problem, [3, 2, 3]).to(backend.device)
     assert_undefined(query, differentiate(query, problem), problem.counted[1])
 
 
@@ -195,7 +202,7 @@ def test_tags_that_lead_nowhere_give_finite_gradients(backend, query):
     assert_conforms(backend, query, DEAD_ENDS, ask_enumeration)
 
 
-@pytest.mark.parametrize("query", [*LOSSES[:3], "path_probability"])
+@pytest.mark.parametrize("query", [*LOSSES[:3], "path_probability", "score"])
 @pytest.mark.parametrize("name", SCORES)
 @pytest.mark.parametrize("reduction", ["none", "token_mean"])
 def test_a_forbidden_gold_path_is_infinite_with_no_gradient(backend, query, name, reduction):

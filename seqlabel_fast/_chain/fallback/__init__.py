@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from ..._inputs import Chain
-from ..._ops import Gradients, Kernels
+from ..._ops import Gradients, Kernels, scaled
 from .best import crf_decode, crf_paths_backward, crf_viterbi
-from .sums import crf_loss, crf_marginals_backward
+from .sums import crf_expectation, crf_loss
 
 __all__ = [
     "crf_decode",
+    "crf_expectation",
     "crf_loss",
-    "crf_marginals_backward",
     "crf_paths_backward",
     "crf_viterbi",
     "rescale",
@@ -35,4 +35,4 @@ def takes(chain: Chain) -> bool:
 
 def rescale(factor: Tensor, gradients: Gradients) -> None:
     for gradient in gradients:
-        torch.where(gradient == 0, gradient, gradient * factor, out=gradient)
+        gradient.copy_(scaled(gradient, factor))

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._inputs import IGNORED_TAG, Chain, widest_dtype
 from ..._ops import Gradients
 from ..reference.lattice import peak
-from .closed import Positions, Scores, add_path, counted_by
+from .closed import Positions, Scores, add_path
 
 Array = NDArray[Any]
 
@@ -19,7 +19,7 @@ _STEPS_BETWEEN_CENTRING = 32
 
 @torch.no_grad()
 def crf_decode(chain: Chain) -> list[list[int]] | None:
-    positions = Positions(counted_by(chain))
+    positions = Positions(chain.counted())
     lengths = positions.lengths.cpu().numpy()
     path, best = _best_paths(Scores.of(chain, positions), lengths)
     if not np.isfinite(best).all():
@@ -28,7 +28,7 @@ def crf_decode(chain: Chain) -> list[list[int]] | None:
 
 
 def crf_viterbi(chain: Chain, tags: Tensor, path_scores: Tensor) -> None:
-    positions = Positions(counted_by(chain))
+    positions = Positions(chain.counted())
     scores = Scores.of(chain, positions)
     found = _best_paths(scores, positions.lengths.cpu().numpy())
     path, best = (torch.from_numpy(array).to(tags.device) for array in found)
@@ -73,7 +73,8 @@ def _best_paths(scores: Scores, lengths: Array) -> tuple[Array, Array]:
 def crf_paths_backward(
     tags: Tensor, path_scores: Tensor, upstream: Tensor, gradients: Gradients
 ) -> None:
-    num_tags, wide = len(gradients[1]), widest_dtype(upstream)
+    _, of_transitions, *_ = gradients
+    num_tags, wide = len(of_transitions), widest_dtype(upstream)
     positions = Positions((tags >= 0) & (tags < num_tags))
     shares = upstream.where(path_scores != -torch.inf, 0).where(~path_scores.isnan(), torch.nan)
     weights = shares.to(wide).masked_fill(positions.is_padding, 0)

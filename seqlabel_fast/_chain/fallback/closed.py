@@ -50,9 +50,10 @@ class Positions:
 
     def store(self, emissions: Tensor, transitions: Tensor, gradients: Gradients) -> None:
         """All four gradients, from those of the closed-up emissions and of the transitions."""
-        self.spread(emissions, gradients[0])
+        of_emissions, *of_parameters = gradients
+        self.spread(emissions, of_emissions)
         others = transitions, emissions[0].sum(0), emissions[self.last].sum(0)
-        for gradient, value in zip(gradients[1:], others, strict=True):
+        for gradient, value in zip(of_parameters, others, strict=True):
             gradient.copy_(value)
 
 
@@ -87,9 +88,3 @@ def add_path(tags: Tensor, weights: Tensor, emissions: Tensor, transitions: Tens
     """Adds (T, B) weights to the gradients of what the paths in (T, B) tags emit and move by."""
     emissions.scatter_add_(2, tags[..., None], weights[..., None])
     transitions.index_put_((tags[:-1], tags[1:]), weights[1:], accumulate=True)
-
-
-def counted_by(chain: Chain) -> Tensor:
-    if chain.mask is None:
-        return chain.emissions.new_ones(chain.emissions.shape[:2], dtype=torch.bool)
-    return chain.mask.bool()

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ..._inputs import Chain, counted_positions, find_bad_tags
-from ..._ops import Gradients
-from ..._torch import transforms_allowed
+from ..._ops import Gradients, pull_back
 from ..reference import sums
-from .closed import Positions, Scores, add_path, counted_by
+from .closed import Positions, Scores, add_path
 from .sweeps import Sweeps, centre
+
+_SCORES = ("emissions", "transitions", "start", "end")
 
 
 def crf_loss(
@@ -23,7 +24,7 @@ def crf_loss(
     result: Tensor | None,
     gradients: Gradients | None,
 ) -> None:
-    counted = counted_by(chain) if tags is None else counted_positions(tags, chain.mask)
+    counted = chain.counted() if tags is None else counted_positions(tags, chain.mask)
     positions, num_tags = Positions(counted), chain.emissions.shape[2]
     scores, offsets = centre(Scores.of(chain, positions), positions)
     sweeps = Sweeps(scores, positions)
@@ -41,10 +42,11 @@ def crf_loss(
             return sums.log_partition(part)
         return sums.loss(part, tags[rejected.rows], None, "none", 1.0)
 
-    factor = values.new_full((), sign) / _divisor(counted, reduction)
+    factor = values.new_full((), sign) / sums.divisor(counted, reduction)
     if gradients is not None and len(gradients) == 1:  # the marginals
-        positions.spread(sweeps.marginals, gradients[0])
-        rejected.fill(gradients[0], sums.marginals)
+        [marginals] = gradients
+        positions.spread(sweeps.marginals, marginals)
+        rejected.fill(marginals, sums.marginals)
     elif gradients is not None:
         shares = factor.expand_as(values) * (1 if upstream is None else upstream)
         own = shares.where(accepted & (values != torch.inf), 0)
@@ -60,19 +62,20 @@ def crf_loss(
         result.copy_(factor * (values if reduction == "none" else values.sum()))
 
 
-def crf_marginals_backward(chain: Chain, upstream: Tensor, gradients: Gradients) -> None:
-    counted = counted_by(chain)
+def crf_expectation(
+    chain: Chain,
+    gains: Tensor,
+    pair_gains: None,
+    upstream: None,
+    result: None,
+    gradients: Gradients,
+) -> None:
+    counted = chain.counted()
     positions = Positions(counted)
     scores, _ = centre(Scores.of(chain, positions), positions)
     sweeps = Sweeps(scores, positions)
-    positions.store(*sweeps.covariances(positions.close_up(upstream)), gradients)
-    Rejected(chain, counted, sweeps.accepted).add_gradients(gradients, sums.marginals, upstream)
-
-
-def _divisor(counted: Tensor, reduction: str) -> Tensor | int:
-    if reduction == "token_mean":
-        return counted.sum().clamp_(min=1)
-    return len(counted) if reduction == "mean" else 1
+    positions.store(*sweeps.covariances(positions.close_up(gains)), gradients)
+    Rejected(chain, counted, sweeps.accepted).add_gradients(gradients, sums.marginals, gains)
 
 
 class Rejected:
@@ -91,16 +94,17 @@ class Rejected:
     ) -> None:
         if not len(self.rows):
             return
-        part, zeros = self._part(), torch.zeros_like(gradients[-1])
-        scores = [zeros if given is None else given.to(zeros.dtype) for given in part[:4]]
-        with transforms_allowed():
-            value, pull_back = torch.func.vjp(
-                lambda *scores: definition(Chain._make((*scores, *part[4:]))), *scores
-            )[:2]
-            emissions, *parameters = pull_back(upstream[self.rows].to(value.dtype))
-        gradients[0][self.rows] = emissions
-        for gradient, found in zip(gradients[1:], parameters, strict=True):
-            gradient += found
+        part, (of_emissions, *of_parameters) = self._part(), gradients
+        given = {name: x for name, x in part._asdict().items() if name in _SCORES and x is not None}
+        wide = {name: x.to(of_emissions.dtype) for name, x in given.items()}
+        found = pull_back(
+            lambda scores: (definition(Chain(**part._asdict() | scores)),),
+            wide,
+            (upstream[self.rows],),
+        )
+        of_emissions[self.rows] = found.pop("emissions")
+        for name, gradient in zip(_SCORES[1:], of_parameters, strict=True):
+            gradient += found.get(name, 0)
 
     def _part(self) -> Chain:
         chain = self.chain

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._inputs import IGNORED_TAG, Chain
-from .lattice import Lattice, lattice_of, path_score, peak, stack_positions
+from ..._inputs import IGNORED_TAG, Chain, find_bad_tags
+from .lattice import Lattice, lattice_of, path_score, peak, plain_lattice_of, stack_positions
 
 
 def _keep_best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -57,13 +57,20 @@ def topk(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
 
 def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     tags, score = topk(chain, 1)
-    counted = lattice_of(chain).counted
-    return tags[0].clamp(min=0).where(counted, IGNORED_TAG), score[0]
+    return tags[0].clamp(min=0).where(chain.counted(), IGNORED_TAG), score[0]
+
+
+def score(chain: Chain, tags: Tensor) -> tuple[Tensor, Tensor]:
+    """The given paths, and their scores."""
+    lattice, num_tags = plain_lattice_of(chain), chain.emissions.shape[2]
+    bad = find_bad_tags(tags, lattice.counted, num_tags).any(1)
+    found = path_score(lattice, tags.clamp(0, num_tags - 1)).detach().where(~bad, torch.nan)
+    return tags.where(lattice.counted, IGNORED_TAG), scores(chain, tags, found)
 
 
 def scores(chain: Chain, tags: Tensor, found: Tensor) -> Tensor:
     """The differentiable scores of decoded paths; -inf and NaN in `found` carry over."""
-    lattice = lattice_of(chain)
+    lattice = plain_lattice_of(chain)
     score = path_score(lattice, tags.clamp(0, lattice.steps.shape[-1] - 1))
     score = score * torch.where(found.isnan(), torch.nan, 1)
     return score.where(found != -torch.inf, -torch.inf).to(lattice.dtype)

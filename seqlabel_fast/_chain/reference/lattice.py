@@ -39,6 +39,16 @@ class Lattice(NamedTuple):
 
 
 def lattice_of(chain: Chain) -> Lattice:
+    """For sums over all paths. A NaN transition must not reach a sequence that makes no move."""
+    lattice = plain_lattice_of(chain)
+    emissions, steps, _, counted, _ = lattice
+    undefined = steps.isnan() & ~_is_start(steps)[:, None]
+    spoiled = counted & (moves(counted) & undefined.flatten(2).any(2)).any(1, keepdim=True)
+    emissions = emissions + torch.where(spoiled, torch.nan, 0)[..., None]
+    return lattice._replace(emissions=emissions, steps=steps.where(~undefined, 0))
+
+
+def plain_lattice_of(chain: Chain) -> Lattice:
     wide = widest_dtype(chain.emissions)
     emissions, transitions = chain.emissions.to(wide), chain.transitions.to(wide)
     if not chain.varies():
@@ -51,12 +61,9 @@ def lattice_of(chain: Chain) -> Lattice:
     if chain.allowed is not None:
         steps = steps.where(chain.allowed[:, :-1] != 0, -torch.inf)
         end = end.where(chain.allowed[:-1, -1] != 0, -torch.inf)
-    counted = torch.ones_like(emissions.select(2, 0), dtype=torch.bool)
-    if chain.mask is not None:
-        counted = chain.mask != 0
+    counted = chain.counted()
     scores = (emissions.where(counted[..., None], 0), steps, pad(end, (0, 1)))
     emissions, steps, ends = (x + torch.where(x == torch.inf, torch.nan, 0) for x in scores)
-    emissions, steps = _move_nan_to_emissions(emissions, steps, counted)
     # Zero. It keeps every score in the graph of every result, even with no positions to loop over.
     tie = emissions[:0].sum() + steps[:0].sum() + ends[:0].sum()
     return Lattice(emissions + tie, steps, ends + tie, counted, chain.result_dtype())
@@ -70,15 +77,6 @@ def moves(counted: Tensor) -> Tensor:
 def _is_start(steps: Tensor) -> Tensor:
     num_tags = steps.shape[-1]
     return torch.arange(num_tags + 1, device=steps.device) == num_tags
-
-
-def _move_nan_to_emissions(
-    emissions: Tensor, steps: Tensor, counted: Tensor
-) -> tuple[Tensor, Tensor]:
-    """A NaN among the transitions must not reach a sequence that makes no move by them."""
-    undefined = steps.isnan() & ~_is_start(steps)[:, None]
-    spoiled = counted & (moves(counted) & undefined.flatten(2).any(2)).any(1, keepdim=True)
-    return emissions + torch.where(spoiled, torch.nan, 0)[..., None], steps.where(~undefined, 0)
 
 
 def path_score(lattice: Lattice, tags: Tensor) -> Tensor:

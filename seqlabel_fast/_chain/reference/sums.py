@@ -14,7 +14,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._inputs import IGNORED_TAG, Chain, counted_positions, find_bad_tags, pick, previous_tags
+from ..._inputs import (
+    IGNORED_TAG,
+    Chain,
+    counted_positions,
+    find_bad_tags,
+    pick,
+    previous_tags,
+    widest_dtype,
+)
 from ..spans import at_most_one
 from .lattice import Lattice, lattice_of, moves, peak, stack_positions
 
@@ -58,7 +66,7 @@ def posterior_of(lattice: Lattice) -> Posterior:
 
 
 def _flow(lattice: Lattice) -> Iterator[tuple[Tensor, Tensor]]:
-    """p(y_{t-1}, y_t) and log p(y_t | y_{t-1}) for each t: (B, K + 1, K), 0 where dropped."""
+    """p(y_{t-1}, y_t) and log p(y_t | y_{t-1}) for each t: (B, K + 1, K), 0 and -inf where dropped."""
     ahead, totals, _ = posterior_of(lattice)
     state = pad(torch.zeros_like(lattice.ends[None, :-1]), (0, 1), value=1)
     for steps, after, total, counted in zip(
@@ -67,7 +75,7 @@ def _flow(lattice: Lattice) -> Iterator[tuple[Tensor, Tensor]]:
         log_step = steps + after[:, None] - total[..., None]
         log_step = log_step.where(counted[:, None, None], -torch.inf)
         pairs = (state[..., None] * log_step.exp()).where(counted[:, None, None], 0)
-        yield pairs, log_step.where(log_step != -torch.inf, 0)
+        yield pairs, log_step
         state = pad(pairs.sum(1), (0, 1)).where(counted[:, None], state)
 
 
@@ -98,8 +106,35 @@ def entropy(chain: Chain) -> Tensor:
     lattice = lattice_of(chain)
     total = lattice.emissions[:, :0].sum((1, 2))
     for pairs, log_step in _flow(lattice):
-        total = total - (pairs * log_step).sum((1, 2))
+        total = total - (pairs * _finite(log_step)).sum((1, 2))
     return total.to(lattice.dtype)
+
+
+def _finite(log_step: Tensor) -> Tensor:
+    return log_step.where(log_step != -torch.inf, 0)
+
+
+def kl_divergence(chain: Chain, other: Chain) -> tuple[Tensor, Tensor]:
+    """The values, and for each 1 if it has a gradient, 0 if not, and NaN if it is undefined."""
+    p, q = lattice_of(chain), lattice_of(other)
+    total, mass = (lattice.emissions[:, :0].sum((1, 2)) for lattice in (p, q))
+    total, is_infinite = total + mass, mass != 0
+    for (pairs, log_step), (_, other_step) in zip(_flow(p), _flow(q), strict=True):
+        total = total + (pairs * (_finite(log_step) - _finite(other_step))).sum((1, 2))
+        is_infinite = is_infinite | ((pairs > 0) & (other_step == -torch.inf)).flatten(1).any(1)
+        mass = mass + pairs.detach().sum((1, 2))
+    is_infinite = is_infinite & ~total.isnan()
+    total = total - total.detach().clamp(max=0)  # rounding may not take it below zero
+    is_possible = (mass != 0) | ~p.counted.any(1)
+    factors = (is_possible & ~is_infinite) + 0 * total.detach()
+    return total.where(~is_infinite, torch.inf).to(p.dtype), factors.to(p.dtype)
+
+
+def expectation(chain: Chain, gains: Tensor, pair_gains: Tensor) -> Tensor:
+    chain, counted = chain.to(widest_dtype(gains)), chain.counted()
+    pair_gains = pair_gains.where(moves(counted)[:, 1:, None, None], 0)
+    emitted = marginals(chain) * gains.where(counted[..., None], 0)
+    return emitted.sum((1, 2)) + (pair_marginals(chain) * pair_gains).sum((1, 2, 3))
 
 
 def conditionals(chain: Chain, tags: Tensor) -> Tensor:
@@ -120,10 +155,7 @@ def conditionals(chain: Chain, tags: Tensor) -> Tensor:
 
 def loss(chain: Chain, tags: Tensor, weight: Tensor | None, reduction: str, sign: float) -> Tensor:
     surprise = -conditionals(chain, tags)
-    counted = counted_positions(tags, chain.mask)
-    weights = counted.to(surprise.dtype)
-    if weight is not None:
-        weights = weight.to(surprise.dtype)[tags.clamp(0, len(weight) - 1)].where(counted, 0)
+    weights = token_weights(tags, counted_positions(tags, chain.mask), weight)
     forbidden = surprise == torch.inf
     losses = (weights * surprise.where(~forbidden, 0)).sum(1).where(~forbidden.any(1), torch.inf)
     return (sign * reduce(losses, weights, reduction)).to(chain.result_dtype(weight))
@@ -140,14 +172,22 @@ def partial_loss(chain: Chain, candidates: Tensor, reduction: str) -> Tensor:
     return reduce(losses, lattice.counted, reduction).to(lattice.dtype)
 
 
+def token_weights(tags: Tensor, counted: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return counted
+    return weight.to(widest_dtype(weight))[tags.clamp(0, len(weight) - 1)].where(counted, 0)
+
+
+def divisor(weights: Tensor, reduction: str) -> Tensor | int:
+    """Of the sequences' losses. (B, T) `weights` are what each position adds to the token count."""
+    if reduction == "token_mean":
+        total = weights.sum()
+        return total + (total == 0)
+    return torch.sym_max(weights.shape[0], 1) if reduction == "mean" else 1
+
+
 def reduce(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
-    """Reduce (B,) losses; `weights` holds what each position adds to the token count."""
-    if reduction == "none":
-        return losses
-    if reduction == "sum":
-        return losses.sum()
-    divisor = weights.sum() if reduction == "token_mean" else torch.ones_like(losses).sum()
-    return losses.sum() / divisor.where(divisor != 0, 1)
+    return losses if reduction == "none" else losses.sum() / divisor(weights, reduction)
 
 
 def sample(chain: Chain, uniforms: Tensor) -> Tensor:

@@ -1,0 +1,167 @@
+"""The kernels under `torch.func.grad` and `vmap`, and in a backward pass that keeps its graph.
+
+There an operation and its `Backward` are nodes of one kind, so each derivative is again a node. The
+reference runs only once a derivative is asked for that has no kernel.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from .._inputs import Chain, edge_places
+from .._ops import VARYING, Backward, Outputs, Way, as_tuple, pull_back, route, takes_nodes
+from .._torch import hold_accumulators, is_symbolic_zero
+
+Named = dict[str, Tensor]
+
+_ONE_FOR_ALL = ("start", "end", "allowed", "weight")  # no kernel takes these for each sequence
+_MATRICES = ("transitions", "pair_gains")
+
+
+@dataclass
+class Form:
+    """A call less its tensors. As one object it costs a transform no time."""
+
+    kind: Any
+    options: tuple[Any, ...]
+    names: tuple[str, ...]  # of the tensors that are not None; only a `Backward` has "upstream"
+
+    def forward(self, named: Named) -> Any:
+        signature = self.kind.signature
+        return signature.rebuild((*map(named.get, signature.tensor_names), *self.options))
+
+    def kept(self, named: Named) -> tuple[Tensor, ...]:
+        return tuple(named[name] for name in self.kind.kept_outputs)
+
+    def call(self, named: Named) -> Any:
+        if "upstream" in named:
+            return Backward((named["upstream"],), self.kept(named), self.forward(named))
+        return self.forward(named)
+
+    def name(self, values: Any) -> dict[str, Any]:
+        return dict(zip(self.names, values, strict=False))
+
+
+def composed(call: Any) -> Outputs:
+    """The outputs of an operation or its `Backward`, from which any derivative can go on."""
+    forward = call.forward if isinstance(call, Backward) else call
+    names = ("upstream", *forward.kept_outputs) if forward is not call else ()
+    names, arguments = names + forward.signature.tensor_names, call.arguments()
+    named = {name: x for name, x in zip(names, arguments, strict=False) if x is not None}
+    if not takes_nodes([*named.values()], call.row()):
+        return call.reference()
+    return Node.apply(Form(type(forward), arguments[len(names) :], (*named,)), *named.values())
+
+
+class Node(Function):
+    @classmethod
+    def apply(cls, *inputs: Any) -> Outputs:
+        _kept_until_recorded = hold_accumulators(inputs)
+        return super().apply(*inputs)
+
+    @staticmethod
+    def forward(form: Form, *tensors: Tensor) -> Outputs:
+        call = form.call(form.name(tensors))
+        way = route(tensors, call.row())
+        if isinstance(way, Way) or any(map(is_symbolic_zero, tensors)):
+            return call.reference()
+        return call.compute(way)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: Outputs) -> None:
+        ctx.form, *tensors = inputs
+        if "upstream" not in ctx.form.names:
+            tensors += ctx.form.kind.sort_outputs(ctx, outputs)
+        ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
+        form, saved = ctx.form, ctx.saved_tensors
+        named, kept, scores = (
+            form.name(saved),
+            saved[len(form.names) :],
+            form.kind.differentiable_inputs,
+        )
+        needed = [name for name, is_so in form.name(ctx.needs_input_grad[1:]).items() if is_so]
+        forward = form.forward(named)
+        if "upstream" not in named and {*needed} <= {*scores}:
+            backward = Backward(forward.select_differentiable(upstreams), kept, forward)
+            found = dict(zip(scores, composed(backward), strict=True))
+        elif "upstream" in named and forward.has_second_derivative():
+            direction = Chain._make((*upstreams, None, forward.chain.mask))
+            found = dict(zip(scores, forward.curvature(named["upstream"], direction), strict=True))
+            if "upstream" in needed:
+                found["upstream"] = forward.slope(direction, *form.kept(named))
+        else:
+            found = pull_back(
+                lambda changed: form.call(named | changed).reference_to_differentiate(*kept),
+                {name: named[name] for name in needed},
+                upstreams if "upstream" in named else forward.select_differentiable(upstreams),
+            )
+        return None, *(found.get(name) if name in needed else None for name in form.names)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], form: Form, *tensors: Tensor) -> Any:
+        named, size = form.name(tensors), info.batch_size
+        mapped = {
+            name: named[name].movedim(axis, 0)
+            for name, axis in form.name(axes[1:]).items()
+            if axis is not None
+        }
+        if _can_fold(form, named, mapped):
+            outputs = _folded(form, named, mapped, size)
+        else:
+            examples = ({name: x[i] for name, x in mapped.items()} for i in range(size))
+            each = [as_tuple(composed(form.call(named | example))) for example in examples]
+            outputs = tuple(map(torch.stack, zip(*each, strict=True)))
+        return outputs if len(outputs) > 1 else outputs[0], 0
+
+
+def _can_fold(form: Form, named: Named, mapped: Named) -> bool:
+    """Matrices, or their gradients, for each example need a kernel for varying transitions."""
+    forward = form.forward(named | {name: x[0] for name, x in mapped.items()})
+    if getattr(forward, "reduction", "none") != "none" or any(
+        name.endswith(_ONE_FOR_ALL) for name in mapped
+    ):
+        return False
+    if not mapped.get("emissions", named["emissions"]).numel():
+        return False
+    if "upstream" in named or any(name.endswith(_MATRICES) for name in mapped):
+        return takes_nodes([named["emissions"]], forward.row().removesuffix(VARYING) + VARYING)
+    return True
+
+
+def _folded(form: Form, named: Named, mapped: Named, size: int) -> tuple[Tensor, ...]:
+    """One call, in which the sequences of all the examples make up the batch."""
+    each = {name: x.expand(size, *x.shape) for name, x in named.items()} | mapped
+    batch_size, axis, folded = each["emissions"].shape[1], form.kind.batch_axis, {}
+    for name, x in each.items():
+        if name.endswith(_MATRICES):
+            if name in mapped or x.dim() == 5 or ("upstream" in named and name != "pair_gains"):
+                x = x if x.dim() == 5 else x[:, None, None]
+                folded[name] = x.expand(-1, batch_size, -1, -1, -1).flatten(0, 1)
+        elif not name.endswith(_ONE_FOR_ALL):
+            own = 0 if name in Chain._fields else axis
+            folded[name] = x.movedim(0, own).flatten(own, own + 1)
+    call = form.call(named | folded)
+    outputs = as_tuple(composed(call))
+    if "upstream" not in named:
+        return tuple(x.unflatten(axis, (size, batch_size)).movedim(axis, 0) for x in outputs)
+    found = dict(zip(form.kind.differentiable_inputs, outputs, strict=True))
+    for name in found:
+        if name.endswith("emissions"):  # the gradients of a start and an end are among its rows
+            side = name.removesuffix("emissions")
+            edges = found[name].gather(1, edge_places(call.forward.counted(), found[name].shape[2]))
+            apart = (
+                x.unflatten(0, (size, batch_size))
+                for x in (found[name], found[side + "transitions"], edges)
+            )
+            emissions, moves, edges = apart
+            shape = each[side + "transitions"].shape
+            moves = moves.sum_to_size(shape) if len(shape) == 5 else moves.sum((1, 2))
+            found[name], found[side + "transitions"] = emissions, moves
+            found[side + "start"], found[side + "end"] = edges.sum(1).unbind(1)
+    return tuple(found.values())
