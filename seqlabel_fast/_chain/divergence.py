@@ -64,11 +64,9 @@ class Divergence(Operation):
         Expectation.along(p, _difference(p, q)).fill(kernels, Wanted(None, gain, None))
         # Between chains that are defined, only what q forbids can make this other than finite.
         value = (gain + (log_q - log_p)).nan_to_num_(torch.inf, torch.inf, torch.inf).clamp_(min=0)
-        is_undefined = (log_p + log_q).isnan()
+        is_undefined, is_impossible = (log_p + log_q).isnan(), log_p == -torch.inf
         factors.copy_(value != torch.inf).masked_fill_(is_undefined, torch.nan)
-        result.copy_(value).masked_fill_(log_p == -torch.inf, 0).masked_fill_(
-            is_undefined, torch.nan
-        )
+        result.copy_(value).masked_fill_(is_impossible, 0).masked_fill_(is_undefined, torch.nan)
 
     def allocate_gradients(self) -> Gradients:
         own, other = (LogPartition(chain).allocate_gradients() for chain in self.chains())
@@ -79,6 +77,11 @@ class Divergence(Operation):
     ) -> None:
         """For p, a covariance with the gain. For q, its expected counts less those of p."""
         p, q = self._checked(kernels)
+        for each in (upstream, factors):  # PyTorch would crash on one whose memory is freed
+            if each.shape != p.emissions.shape[:1] or (
+                len(each) and not each.untyped_storage().size()
+            ):
+                raise ValueError("upstream and factors must hold a number for each sequence")
         weights, half = (upstream * factors).where(factors != 0, 0), len(gradients) // 2
         of_p, of_q = gradients[:half], gradients[half:]
         finite = _difference(p, q).map(lambda gains: gains.nan_to_num_(0, 0, 0))
@@ -105,10 +108,10 @@ class Divergence(Operation):
 
 
 def _difference(p: Chain, q: Chain) -> Chain:
-    """The scores of p less those of q, and so +inf where q alone forbids."""
-    dtype, zeros = p.result_dtype(), p.emissions.new_zeros(p.emissions.shape[2])
+    """The scores of p less those of q, in float64 as offsets cancel, and +inf where q alone forbids."""
+    zeros = p.emissions.new_zeros(p.emissions.shape[2])
     emissions, transitions, start, end = (
-        (zeros if own is None else own).to(dtype) - (0 if other is None else other)
+        (zeros if own is None else own).double() - (0 if other is None else other)
         for own, other in zip(p.scores(), q.scores(), strict=True)
     )
     if q.allowed is not None:

@@ -22,6 +22,7 @@ from .._torch import is_exporting
 from . import fallback
 from .base import ChainOperation
 from .reference import best, sums
+from .transforms import composed
 
 TagsAndScores = tuple[Tensor, Tensor]
 
@@ -48,8 +49,9 @@ class Scored(ChainOperation):
         return True
 
     def slope(self, direction: Chain, tags: Tensor, scores: Tensor) -> Tensor:
-        along = best.scores(direction._replace(mask=self.counted()), tags, scores)
-        return along.where(scores != -torch.inf, 0)
+        paths = tags.unbind() if self.batch_axis else [tags]
+        _, along = zip(*(composed(Score(direction, path)) for path in paths), strict=True)
+        return torch.stack(along).view_as(scores) * gradient_factors(scores)
 
     def curvature(self, upstream: Tensor, direction: Chain) -> Gradients:
         return tuple(torch.zeros_like(x) for x in direction.scores() if x is not None)
@@ -131,6 +133,11 @@ class Sample(ChainOperation):
 
     def reference(self) -> Tensor:
         return sums.sample(self.chain, self.uniforms)
+
+
+def gradient_factors(scores: Tensor) -> Tensor:
+    """1, but 0 for a score of -inf, which has no gradient, and NaN for NaN."""
+    return (0 * scores.detach() + 1).where(scores != -torch.inf, 0)
 
 
 def decode(chain: Chain) -> list[list[int]]:

@@ -25,13 +25,12 @@ from .._ops import (
     Operation,
     Outputs,
     Signature,
-    as_tuple,
     register,
     run,
 )
 from .._torch import subtract_each
 from .base import ChainOperation
-from .paths import Score
+from .paths import Score, gradient_factors
 from .reference import sums
 from .transforms import composed
 
@@ -138,18 +137,18 @@ class ForwardBackward(Sum):
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
         """One matrix, expanded for a gradient for each sequence, keeps its faster kernel."""
         matrices = self.chain.transitions
-        if matrices.dim() == 2 or matrices.stride(0) or matrices.shape[1] != 1 or not len(matrices):
-            return self.fill(kernels, Wanted(upstream, None, gradients))
+        if matrices.dim() != 4 or matrices.stride(0) or matrices.shape[1] != 1 or not len(matrices):
+            self.fill(kernels, Wanted(upstream, None, gradients))
+            return
         kernels.check_chain(self.chain)
-        shared = replace(
-            self, chain=self.chain._replace(transitions=matrices.select(0, 0).squeeze(0))
-        )
         (emissions, transitions, start, end), each = gradients, self._allocate_each()
-        matrix = transitions.select(0, 0).squeeze(0)
-        shared.fill(kernels, Wanted(upstream, None, (emissions, matrix, start, end, each)))
+        matrix, unused = (x.select(0, 0).squeeze(0) for x in (matrices, transitions))
+        shared = replace(self, chain=self.chain._replace(transitions=matrix))
+        shared.fill(kernels, Wanted(upstream, None, (emissions, unused, start, end, each)))
         moves, starts, ends = each.split((len(matrix), 1, 1), 1)
-        for gradient, value in ((transitions, moves[:, None]), (start, starts), (end, ends)):
-            gradient.copy_(value.sum_to_size(gradient.shape))
+        transitions.copy_(moves[:, None])
+        start.copy_(starts.sum((0, 1)))
+        end.copy_(ends.sum((0, 1)))
 
     def _allocate_each(self) -> Tensor:
         """For the gradients of the transitions, the start and the end, for each sequence apart."""
@@ -226,8 +225,8 @@ class Loss(ForwardBackward):
         return self.weight is None
 
     def partitions(self) -> list[tuple[Tensor | float, Chain]]:
-        gold = _factors(Score(self.chain, self.tags))
-        return [(self.sign * gold, self.chain._replace(mask=self.counted()))]
+        _, gold = run(Score(self.chain.map(Tensor.detach), self.tags))
+        return [(self.sign * gradient_factors(gold), self.chain._replace(mask=self.counted()))]
 
     def _slopes(self, direction: Chain) -> Tensor:
         [(factors, chain)] = self.partitions()
@@ -268,7 +267,7 @@ class PartialLoss(ForwardBackward):
     def partitions(self) -> list[tuple[Tensor | float, Chain]]:
         inside = self.chain.emissions.masked_fill(self.candidates == 0, -torch.inf)
         inner = self.chain._replace(emissions=inside)
-        factors = _factors(LogPartition(inner))
+        factors = gradient_factors(run(LogPartition(inner.map(Tensor.detach))))
         return [(factors, self.chain), (-factors, inner)]
 
     def reference(self) -> Tensor:
@@ -362,13 +361,6 @@ def _written(gradients: Gradients) -> Gradients:
     """Those for each sequence, if there are such, take the place of the parameters'."""
     emissions, _transitions, _start, _end, *each = gradients
     return (emissions, *each) if each else gradients
-
-
-@torch.no_grad()
-def _factors(operation: Operation) -> Tensor:
-    """1, but 0 where the operation's score is -inf, as an infinite loss has no gradient."""
-    [scores] = operation.select_differentiable(as_tuple(run(operation)))
-    return (0 * scores + 1).where(scores != -torch.inf, 0)
 
 
 def _check_tags(chain: Chain, tags: Tensor) -> None:

@@ -80,13 +80,9 @@ class Node(Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
         form, saved = ctx.form, ctx.saved_tensors
-        named, kept, scores = (
-            form.name(saved),
-            saved[len(form.names) :],
-            form.kind.differentiable_inputs,
-        )
+        named, kept = form.name(saved), saved[len(form.names) :]
         needed = [name for name, is_so in form.name(ctx.needs_input_grad[1:]).items() if is_so]
-        forward = form.forward(named)
+        forward, scores = form.forward(named), form.kind.differentiable_inputs
         if "upstream" not in named and {*needed} <= {*scores}:
             backward = Backward(forward.select_differentiable(upstreams), kept, forward)
             found = dict(zip(scores, composed(backward), strict=True))
@@ -122,7 +118,7 @@ class Node(Function):
 
 def _can_fold(form: Form, named: Named, mapped: Named) -> bool:
     """Matrices, or their gradients, for each example need a kernel for varying transitions."""
-    forward = form.forward(named | {name: x[0] for name, x in mapped.items()})
+    forward = form.forward(named)
     if getattr(forward, "reduction", "none") != "none" or any(
         name.endswith(_ONE_FOR_ALL) for name in mapped
     ):
@@ -147,21 +143,16 @@ def _folded(form: Form, named: Named, mapped: Named, size: int) -> tuple[Tensor,
             own = 0 if name in Chain._fields else axis
             folded[name] = x.movedim(0, own).flatten(own, own + 1)
     call = form.call(named | folded)
-    outputs = as_tuple(composed(call))
+    outputs = [*as_tuple(composed(call))]
     if "upstream" not in named:
         return tuple(x.unflatten(axis, (size, batch_size)).movedim(axis, 0) for x in outputs)
-    found = dict(zip(form.kind.differentiable_inputs, outputs, strict=True))
-    for name in found:
-        if name.endswith("emissions"):  # the gradients of a start and an end are among its rows
-            side = name.removesuffix("emissions")
-            edges = found[name].gather(1, edge_places(call.forward.counted(), found[name].shape[2]))
-            apart = (
-                x.unflatten(0, (size, batch_size))
-                for x in (found[name], found[side + "transitions"], edges)
-            )
-            emissions, moves, edges = apart
-            shape = each[side + "transitions"].shape
-            moves = moves.sum_to_size(shape) if len(shape) == 5 else moves.sum((1, 2))
-            found[name], found[side + "transitions"] = emissions, moves
-            found[side + "start"], found[side + "end"] = edges.sum(1).unbind(1)
-    return tuple(found.values())
+    gradients: list[Tensor] = []
+    for side in [name.removesuffix("emissions") for name in named if name.endswith("emissions")]:
+        emissions, moves, _, _, *outputs = outputs
+        # The gradients of the start and the end are also among the rows of the emissions'.
+        edges = emissions.gather(1, edge_places(call.forward.counted(), emissions.shape[2]))
+        emissions, moves, edges = (x.unflatten(0, (size, -1)) for x in (emissions, moves, edges))
+        shape = each[side + "transitions"].shape
+        moves = moves.sum_to_size(shape) if len(shape) == 5 else moves.sum((1, 2))
+        gradients += emissions, moves, *edges.sum(1).unbind(1)
+    return tuple(gradients)

@@ -58,11 +58,14 @@ def _with_gradients(results: Tensor | Sequence[Tensor], leaves: Sequence[Tensor]
     return outputs + list(torch.autograd.grad(values, leaves, upstream, materialize_grads=True))
 
 
-def _sample(case: Case, device: torch.device) -> Results:
+def _sample(case: Case, device: torch.device, varies: bool = False) -> Results:
     """Each path's share of the draws, and its probability."""
     problem = draw(case)
     generator = torch.Generator(device).manual_seed(0)
-    drawn = functional.crf_sample(n=_DRAWS, generator=generator, **problem.to(device).chain).cpu()
+    chain = problem.to(device).chain
+    if varies:
+        chain["transitions"] = chain["transitions"].repeat(case.shape[0], 1, 1, 1)
+    drawn = functional.crf_sample(n=_DRAWS, generator=generator, **chain).cpu()
     exact = problem.to("cpu", torch.float64)
     shares, probabilities = [], []
     for index, draws in enumerate(drawn.unbind(1)):
@@ -119,7 +122,27 @@ def _varying(api: ModuleType, problem: Problem) -> list[Tensor]:
     emissions, chain = problem.emissions, problem.chain
     chain["transitions"] = problem.transitions + emissions[:, 1:, :, None] / 2
     loss = api.crf_loss(tags=problem.tags, reduction="sum", **chain)
-    return [loss, api.crf_pair_marginals(**chain).detach(), api.crf_viterbi(**chain).tags]
+    sums = api.crf_pair_marginals(**chain), api.crf_entropy(**chain)
+    score = api.crf_score(tags=problem.tags, **chain)
+    return [loss, *sums, score, *api.crf_viterbi(**chain), *api.crf_topk(k=3, **chain)]
+
+
+def _kl_divergence(api: ModuleType, problem: Problem) -> Tensor:
+    return api.crf_kl_divergence(
+        other_emissions=problem.emissions.detach().flip(2),
+        other_transitions=problem.transitions.T,
+        **problem.chain,
+    )
+
+
+def _per_example(api: ModuleType, problem: Problem) -> Tensor:
+    """The gradient of the transitions for each sequence."""
+
+    def loss(transitions: Tensor, emissions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
+        return api.crf_loss(emissions[None], tags[None], transitions, mask=mask[None])
+
+    gradients = torch.func.vmap(torch.func.grad(loss), (None, 0, 0, 0))
+    return gradients(problem.transitions, problem.emissions, problem.tags, problem.mask).detach()
 
 
 def _decode(api: ModuleType, problem: Problem) -> list[Tensor]:
@@ -169,6 +192,9 @@ _ON_EVERY_DEVICE = [
     _crf("log_partition", _CHAINS, lambda api, p: api.crf_log_partition(**p.chain)),
     _crf("marginals", _CHAINS, lambda api, p: api.crf_marginals(**p.chain)),
     _crf("entropy", _CHAINS, lambda api, p: api.crf_entropy(**p.chain)),
+    _crf("kl_divergence", _CHAINS, _kl_divergence),
+    _crf("score", _CHAINS, lambda api, p: api.crf_score(tags=p.tags, **p.chain)),
+    _crf("Per-example gradients", _WIDTHS, _per_example),
     _crf("span_probability", _CHAINS, _span_probability),
     _crf("viterbi", _CHAINS, lambda api, p: api.crf_viterbi(**p.chain)),
     _crf("decode", _CHAINS, _decode),
@@ -178,6 +204,12 @@ _ON_EVERY_DEVICE = [
         "sample",
         [case._replace(shape=(2, 3, case.shape[2]), scale=4) for case in _CHAINS],
         _sample,
+        _SAMPLING_ERROR,
+    ),
+    Comparison(
+        "sample, transitions for each position",
+        [Case((2, 3, num_tags), scale=4) for num_tags in (9, 150)],
+        partial(_sample, varies=True),
         _SAMPLING_ERROR,
     ),
     _cross_entropy(

@@ -60,7 +60,7 @@ def as_answer(query, result):
 
 
 def halved(problem):
-    """Constants that forbid the same paths. Halving is exact once they are in the result's dtype."""
+    """Constants that forbid the same paths. Halving is exact in the result's dtype."""
     return problem.map(lambda scores: scores.detach().to(problem.result_dtype) / 2, *SCORES)
 
 

@@ -25,7 +25,12 @@ kernels_only = pytest.mark.not_on("reference")
 SHARING = {"nothing": (), "the batch": (0,), "time": (1,)}
 # The others run the reference on every backend.
 WITH_KERNELS = ["loss", "partial_loss", "log_partition", "marginals", "pair_marginals", "viterbi"]
+WITH_KERNELS += ["entropy", "topk", "sample", "score", "kl_divergence"]
 MAIN = ["loss", "viterbi"]
+# The kernels that the two above do not reach.
+OTHERS = [
+    pytest.param(query, marks=pytest.mark.slow) for query in WITH_KERNELS[4:] if query not in MAIN
+]
 
 
 @cache
@@ -64,13 +69,13 @@ def test_pair_marginals_of_one_matrix_agree_with_enumeration(backend, mask):
 
 
 @kernels_only
-@pytest.mark.parametrize("query", MAIN)
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("num_tags", [1, 2, 4, 7, 8, 9, 16, 17, MEDIUM, 64, LARGE])
 def test_every_number_of_tags(backend, query, num_tags):
     assert_conforms(backend, query, varying(seeded(2, 4, num_tags)))
 
 
-@pytest.mark.parametrize("query", [*MAIN, "pair_marginals"])
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("shared", SHARING)
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0), (2, 1), (1, 2), (2, 2)], ids=str)
 def test_the_smallest_batches(backend, query, shared, shape):
@@ -78,14 +83,14 @@ def test_the_smallest_batches(backend, query, shared, shape):
 
 
 @kernels_only
-@pytest.mark.parametrize("query", MAIN)
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
 def test_every_dtype(backend, query, dtype):
     assert_conforms(backend, query, varying(seeded(3, 4, 9), junk=False).cast(dtype, "transitions"))
 
 
 @kernels_only
-@pytest.mark.parametrize("query", MAIN)
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_in_memory(backend, query, layout):
     problem = varying(seeded(3, 4, 5, junk=False), junk=False)
@@ -100,7 +105,7 @@ def test_every_reduction(backend, reduction):
 
 
 @kernels_only
-@pytest.mark.parametrize("query", ["loss", "pair_marginals", "viterbi"])
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("scale", [15, 300, 10_000, 3e6])
 def test_large_scores_that_fight_each_other(backend, query, scale):
     problem = varying(seeded(6, 8, 4, scale=scale, forbidden="constraints"), scale=scale)
@@ -108,7 +113,7 @@ def test_large_scores_that_fight_each_other(backend, query, scale):
 
 
 @kernels_only
-@pytest.mark.parametrize("query", MAIN)
+@pytest.mark.parametrize("query", [*MAIN, *OTHERS])
 @pytest.mark.parametrize("forbidden", ["parameters", "emissions"])
 @pytest.mark.parametrize("floor", [-1e4, -1e30, torch.finfo(torch.float32).min])
 def test_a_very_low_score_acts_like_minus_infinity(backend, query, forbidden, floor):
@@ -126,7 +131,7 @@ def test_a_tag_that_underflows_and_revives_is_not_lost(backend, case):
     assert actual.item() == pytest.approx(log_partition, abs=5e-3)
 
 
-@pytest.mark.parametrize("query", ["loss", "marginals", "viterbi"])
+@pytest.mark.parametrize("query", ["loss", "marginals", "entropy", "viterbi", "topk"])
 @pytest.mark.parametrize("shared", ["nothing", "time"])
 @pytest.mark.parametrize("value", [nan, inf])
 def test_nan_in_a_move_spoils_only_its_sequence(backend, query, shared, value):
@@ -164,7 +169,7 @@ def test_threads_share_a_gradient_and_repeat_it(backend, threads, shared):
 def test_errors_do_not_grow_with_the_length(backend, length, scale):
     problem = seeded(1, length, 9, mask="none", scale=scale, forbidden="constraints")
     loss, emissions, transitions = map(torch.as_tensor, Recursion(in_float64(problem)).plain_loss)
-    twice = problem.rows([0, 0]).but(transitions=problem.transitions.expand(2, 1, 9, 9))
+    twice = problem.rows([0, 0]).but(transitions=problem.transitions.repeat(2, 1, 1, 1))
     actual = differentiate("loss", twice.to(backend.device), upstream=torch.ones_like)
     assert_within(actual.value[1], loss, loss_bound(length, loss))
     assert_within(actual.gradients["emissions"][1], emissions, MARGINAL)

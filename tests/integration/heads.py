@@ -36,6 +36,10 @@ CALLS = {
     "log_partition": lambda m, emissions, _, mask: m.crf.log_partition(emissions, mask),
     "marginals": lambda m, emissions, _, mask: m.crf.marginals(emissions, mask),
     "entropy": lambda m, emissions, _, mask: m.crf.entropy(emissions, mask),
+    "kl_divergence": lambda m, emissions, _, mask: m.crf.kl_divergence(
+        emissions, emissions.flip(2) / 2, mask
+    ),
+    "score": lambda m, *inputs: m.crf.score(*inputs),
     "path_probability": lambda m, *inputs: m.crf.path_probability(*inputs),
     "span_probability": lambda m, emissions, tags, mask: m.crf.span_probability(
         emissions, tags, m.spans, mask

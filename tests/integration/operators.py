@@ -11,6 +11,7 @@ from .heads import CALLS, WITH_MOVES, Head, batch, run
 
 FORWARD = ["cross_entropy", "crf_loss", "crf_partial_loss", "crf_log_partition", "crf_marginals"]
 FORWARD += ["crf_entropy", "crf_conditionals", "crf_viterbi", "crf_topk"]
+FORWARD += ["crf_score", "crf_kl_divergence"]
 OPERATORS = [*FORWARD, "crf_sample", *(f"{name}_backward" for name in FORWARD)]
 OPERATORS += ["crf_pair_marginals", "crf_pair_marginals_backward"]
 # Only torch.compile calls these, in place of the first with a reduction.

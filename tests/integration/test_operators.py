@@ -8,7 +8,8 @@ from ..conformance.layouts import time_first, unchanged
 from .operators import FORWARD, OPERATORS, examples_of, operator_named, recorded_calls
 
 SCORES = {"logits", "emissions", "transitions", "start", "end"}
-TAGS_FIRST = ["crf_viterbi", "crf_topk"]
+SCORES |= {f"other_{name}" for name in SCORES}
+TAGS_FIRST = ["crf_viterbi", "crf_topk", "crf_score"]
 
 
 def prepared(name, reorder=unchanged):

@@ -12,6 +12,12 @@ from ..integration.operators import OPERATORS, examples_of, operator_named
 
 ERRORS = (IndexError, RuntimeError, TypeError, ValueError)
 OTHER_DTYPES = [torch.bool, torch.int8, torch.int32, torch.int64, torch.float16, torch.complex64]
+# And the argument that holds the paths.
+PATH_GRADIENTS = {
+    "crf_viterbi_backward": "tags",
+    "crf_topk_backward": "tags",
+    "crf_score_backward": "path",
+}
 
 
 def misshapen(tensor):
@@ -44,8 +50,8 @@ def is_free(name, example, key, changed):
         return changed.shape[:-1] == original.shape[:-1] and changed.shape[-1] > 0
     if key == "uniforms":
         return changed.shape[1:] == original.shape[1:]
-    is_path_gradient = name in ("crf_viterbi_backward", "crf_topk_backward")
-    return is_path_gradient and key not in ("upstream", "tags", "scores")
+    is_path_gradient = name in PATH_GRADIENTS
+    return is_path_gradient and key not in ("upstream", PATH_GRADIENTS[name], "scores")
 
 
 @contextlib.contextmanager
@@ -116,11 +122,11 @@ def test_tensors_without_dense_memory_are_never_read(name):
                 assert is_refused(name, example, **{key: changed}) or is_unread, key
 
 
-@pytest.mark.parametrize("name", ["crf_viterbi_backward", "crf_topk_backward"])
+@pytest.mark.parametrize("name", PATH_GRADIENTS)
 @pytest.mark.parametrize("tag", [-1, 4, 2**31, 2**62, -(2**63)])
 def test_paths_out_of_range_get_no_gradient(name, tag):
     example = examples_of(name)[0]
-    example["tags"].fill_(tag)
+    example[PATH_GRADIENTS[name]].fill_(tag)
     assert not any(gradient.any() for gradient in operator_named(name)(*example.values()))
 
 

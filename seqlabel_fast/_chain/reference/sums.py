@@ -66,7 +66,7 @@ def posterior_of(lattice: Lattice) -> Posterior:
 
 
 def _flow(lattice: Lattice) -> Iterator[tuple[Tensor, Tensor]]:
-    """p(y_{t-1}, y_t) and log p(y_t | y_{t-1}) for each t: (B, K + 1, K), 0 and -inf where dropped."""
+    """p(y_{t-1}, y_t) and log p(y_t | y_{t-1}) for each t: (B, K + 1, K), of no mass if dropped."""
     ahead, totals, _ = posterior_of(lattice)
     state = pad(torch.zeros_like(lattice.ends[None, :-1]), (0, 1), value=1)
     for steps, after, total, counted in zip(
