@@ -32,6 +32,15 @@ struct Sequences {
   }
 };
 
+// Spreads a closed-up path over a row of the output; null stands for `fill` throughout.
+SEQLABEL_INLINE void write_path(const Sequence& sequence, const int32_t* tags, int64_t fill,
+                                int64_t* out, int64_t padded_length) {
+  const int32_t* positions = sequence.positions;
+  const int64_t length = sequence.length;
+  for (int64_t t = 0; t < length; ++t) out[positions[t]] = tags ? tags[t] : fill;
+  for (int64_t t = length; t < padded_length; ++t) out[positions[t]] = kIgnoredTag;
+}
+
 // In batch order. Throws for a counted tag that is out of range.
 Sequences close_up(const Chain& chain, const View<2>& tags, Context& context);
 

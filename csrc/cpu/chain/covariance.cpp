@@ -1,5 +1,6 @@
 // The expectation of a gain that adds up along the path, and its covariance with each feature's
-// count. That covariance is the gradient of the marginals, and of the entropy.
+// count. That covariance is the gradient of the marginals, and of the entropy. This is the exact
+// path, for what scaled/tangents.cpp rejects.
 //
 //   backward   future[t-1][i] = sum over j of Q[t][i][j] (gain[t][i][j] + future[t][j])
 //   forward    news           = gain[t][i][j] + future[t][j] - future[t-1][i]
@@ -11,6 +12,7 @@
 // transitions'.
 #include "../kernels.h"
 #include "posterior.h"
+#include "scaled/scaled.h"
 
 namespace seqlabel::SEQLABEL_ISA {
 namespace {
@@ -98,6 +100,7 @@ class Covariance {
       move_to(sequence, t);
       clear(next_p, 2 * pitch_);
       for (int64_t i = posterior_.first_state(); i < posterior_.last_state(); ++i) {
+        if (p[i] == 0) continue;  // its future may be infinite
         double* sums = t > 0 && gradients_.wants_parameters() ? gradients_.from(i) : nullptr;
         posterior_.step(i, [&](int64_t j, Doubles step) SEQLABEL_LAMBDA {
           const Doubles pair = (m[i] + p[i] * (worth(t, i, j, step) - future(t - 1)[i])) * step;
@@ -119,45 +122,67 @@ class Covariance {
   double* rows_;     // p and m, before and after a step
 };
 
-}  // namespace
-
-void crf_expectation(const CrfExpectation& call, Context& context) {
-  Gradients gradients(call.gradients, context);
-  const Sequences sequences = close_up(call.chain, {}, context);
-  const Width<double> width(call.chain.num_tags());
-  double* pairs =
-      call.pair_gains ? context.allocate<double>(width.num_tags, width.padded()) : nullptr;
-  for (int64_t i = 0; pairs && i < width.num_tags; ++i) {
-    read_row(call.pair_gains, call.pair_gains.offset(i), width, 0.0, pairs + i * width.padded());
-  }
-  for_each_posterior(call.chain, sequences, gradients, context,
-                     [&](const Posterior& posterior, TaskGradients& own, int64_t longest) {
-                       const GivenGain gain{call.gains, pairs, posterior.allocate_states(context)};
-                       return [&, covariance = Covariance(posterior, gain, own, longest, context)](
-                                  const Sequence& sequence) mutable {
-                         const double scale =
-                             call.upstream ? read_number(call.upstream, sequence.index) : 1;
-                         const double gain = covariance.run(sequence, scale);
-                         if (call.result) write_number(gain, call.result, sequence.index);
-                       };
-                     });
-  gradients.write_parameters();
-}
-
-void crf_entropy(const CrfEntropy& call, Context& context) {
-  Gradients gradients(call.gradients, context);
-  const Sequences sequences = close_up(call.chain, {}, context);
+// make_gain(posterior) gives a task's Gain.
+template <class MakeGain>
+void expect_exactly(const CrfExpectation& call, Sequences sequences, double* values,
+                    Gradients& gradients, Context& context, const MakeGain& make_gain) {
   for_each_posterior(
       call.chain, sequences, gradients, context,
       [&](const Posterior& posterior, TaskGradients& own, int64_t longest) {
-        return [&, covariance = Covariance(posterior, Surprise{}, own, longest, context)](
+        return [&call, values,
+                covariance = Covariance(posterior, make_gain(posterior), own, longest, context)](
                    const Sequence& sequence) mutable {
-          const double scale = call.upstream ? read_number(call.upstream, sequence.index) : 0;
-          const double entropy = greater(0.0, covariance.run(sequence, scale));
-          if (call.result) write_number(entropy, call.result, sequence.index);
+          const double scale = call.upstream ? read_number(call.upstream, sequence.index) : 1;
+          values[sequence.index] = covariance.run(sequence, scale);
         };
       });
+}
+
+const double* read_pair_gains(const View<2>& gains, Context& context) {
+  if (!gains) return nullptr;
+  const Width<double> width(gains.shape[0]);
+  double* rows = context.allocate<double>(width.num_tags, width.padded());
+  for (int64_t i = 0; i < width.num_tags; ++i) {
+    read_row(gains, gains.offset(i), width, 0.0, rows + i * width.padded());
+  }
+  return rows;
+}
+
+void expect(const CrfExpectation& call, bool is_entropy, Context& context) {
+  Gradients gradients(call.gradients, context);
+  Sequences sequences = close_up(call.chain, {}, context);
+  double* values = context.allocate<double>(sequences.count);
+  const bool scaled = !call.chain.is_float64();
+  if (scaled) {
+    scaled_expectation(call, is_entropy, sequences, values, gradients, context);
+    sequences = keep_rejected(sequences, values);
+  }
+  if (!scaled || sequences.count > 0) {
+    if (is_entropy) {
+      expect_exactly(call, sequences, values, gradients, context,
+                     [](const Posterior&) { return Surprise{}; });
+    } else {
+      const double* pairs = read_pair_gains(call.pair_gains, context);
+      expect_exactly(call, sequences, values, gradients, context, [&](const Posterior& posterior) {
+        return GivenGain{call.gains, pairs, posterior.allocate_states(context)};
+      });
+    }
+  }
   gradients.write_parameters();
+  for (int64_t b = 0; call.result && b < call.chain.batch_size(); ++b) {
+    write_number(is_entropy ? greater(0.0, values[b]) : values[b], call.result, b);
+  }
+}
+
+}  // namespace
+
+void crf_expectation(const CrfExpectation& call, Context& context) {
+  expect(call, /*is_entropy=*/false, context);
+}
+
+void crf_entropy(const CrfEntropy& call, Context& context) {
+  expect({call.chain, {}, {}, call.upstream, call.result, call.gradients}, /*is_entropy=*/true,
+         context);
 }
 
 }  // namespace seqlabel::SEQLABEL_ISA

@@ -8,7 +8,7 @@ TaskGradients::TaskGradients(const ChainGradients& out, Context& context)
     : out_(&out),
       width_(greater<int64_t>(out.emissions.shape[2], 1)),
       pitch_(Width<float>(width_.num_tags).padded()),
-      sums_(out.transitions ? context.allocate<double>(width_.num_tags + 2, pitch_) : nullptr) {}
+      sums_(out.start ? context.allocate<double>(width_.num_tags + 2, pitch_) : nullptr) {}
 
 void TaskGradients::open() {
   if (sums_ && !open_) clear(sums_, (width_.num_tags + 2) * pitch_);
@@ -22,7 +22,15 @@ void TaskGradients::write(const Sequence& sequence, int64_t t, const double* row
 void TaskGradients::finish(const Sequence& sequence) const {
   if (!wants_emissions()) return;
   fill_rows(sequence, sequence.length, emissions().shape[1], 0);
-  if (!sums_ || sequence.length == 0) return;
+  if (sums_ && sequence.length > 0) add_edges(sequence);
+  if (!keeps_each()) return;
+  for (int64_t i = 0; i < width_.num_tags + 2; ++i) {
+    write_row(from(i), width_, out_->each, out_->each.offset(sequence.index, i));
+  }
+  clear(sums_, (width_.num_tags + 2) * pitch_);
+}
+
+void TaskGradients::add_edges(const Sequence& sequence) const {
   with_dense_rows<double>(emissions(), [&](auto rows) {
     const auto add = [&](int64_t t, double* sums) {
       const auto row = rows + emissions().offset(sequence.index, sequence.positions[t]);
@@ -73,7 +81,7 @@ TaskGradients& Gradients::for_task(int task) {
 }
 
 void Gradients::write_parameters() {
-  if (!out_.transitions) return;
+  if (!out_.start || out_.each) return;
   const TaskGradients& total = tasks_[0];
   const int64_t K = total.width_.num_tags;
   const int tasks = count_tasks(0.5 * K * K * count_, K, context_);
@@ -84,7 +92,8 @@ void Gradients::write_parameters() {
         const double* more = tasks_[other].from(i);
         total.width_.each([&](int64_t j) { store(row + j, load(row + j) + load(more + j)); });
       }
-      if (i < K) write_row(row, total.width_, out_.transitions, out_.transitions.offset(i));
+      if (i < K && out_.transitions)
+        write_row(row, total.width_, out_.transitions, out_.transitions.offset(i));
       if (i >= K) write_row(row, total.width_, i == K ? out_.start : out_.end, 0);
     }
   });

@@ -16,6 +16,8 @@ class TaskGradients {
 
   SEQLABEL_INLINE bool wants_emissions() const { return bool(out_->emissions); }
   SEQLABEL_INLINE bool wants_parameters() const { return sums_ != nullptr; }
+  // Whether `finish` hands the sums over as that sequence's own.
+  SEQLABEL_INLINE bool keeps_each() const { return bool(out_->each); }
   SEQLABEL_INLINE const View<3>& emissions() const { return out_->emissions; }
   // The sums for the transitions from a tag, padded to whole vectors of float.
   SEQLABEL_INLINE double* from(int64_t tag) const { return sums_ + tag * pitch_; }
@@ -30,6 +32,7 @@ class TaskGradients {
 
  private:
   friend class Gradients;
+  void add_edges(const Sequence& sequence) const;
   void fill_rows(const Sequence& sequence, int64_t first, int64_t last, double value) const;
 
   const ChainGradients* out_;

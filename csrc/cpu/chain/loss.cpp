@@ -8,7 +8,7 @@
 #include "../kernels.h"
 #include "posterior.h"
 #include "reduction.h"
-#include "scaled.h"
+#include "scaled/scaled.h"
 
 namespace seqlabel::SEQLABEL_ISA {
 namespace {
@@ -87,6 +87,28 @@ double exact_value(const CrfLoss& loss, const Sequence& sequence, double scale, 
   return value;
 }
 
+// Tries the conditionals in float32, with the gradients of the sum of weight_at(sequence, t) times
+// their negated logarithms. Calls take(sequence, logs) for each accepted one, and returns the rest.
+template <class WeightAt, class Take>
+Sequences try_conditionals(const Chain& chain, Sequences sequences, bool wants_gradients,
+                           Gradients& gradients, Context& context, const WeightAt& weight_at,
+                           const Take& take) {
+  const int64_t B = chain.batch_size(), T = chain.padded_length();
+  const ConditionalRows rows{context.allocate<double>(B, T),
+                             wants_gradients ? context.allocate<double>(B, T) : nullptr};
+  for (const Sequence& sequence : sequences) {
+    for (int64_t t = 0; rows.weights && t < sequence.length; ++t) {
+      rows.weights[sequence.index * T + t] = weight_at(sequence, t);
+    }
+  }
+  double* verdicts = context.allocate<double>(B);
+  scaled_conditionals(chain, rows, sequences, verdicts, gradients, context);
+  for (const Sequence& sequence : sequences) {
+    if (verdicts[sequence.index] == 0) take(sequence, rows.logs + sequence.index * T);
+  }
+  return keep_rejected(sequences, verdicts);
+}
+
 }  // namespace
 
 void crf_loss(const CrfLoss& loss, Context& context) {
@@ -94,16 +116,24 @@ void crf_loss(const CrfLoss& loss, Context& context) {
   const Reducer reducer(loss, sequences, context);
   double *const values = reducer.values, *const scales = reducer.scales;
   Gradients gradients(loss.gradients, context);
-  // Class weights need each gold tag's log beta however small it is, which the guard does not
-  // cover.
-  const bool scaled = !loss.weight && !loss.chain.is_float64();
-  if (scaled) {
-    scaled_forward_backward(loss, sequences, scales, values, gradients, context);
-    int64_t rejected = 0;
-    for (const Sequence& sequence : sequences) {
-      if (__builtin_isnan(values[sequence.index])) sequences[rejected++] = sequence;
-    }
-    sequences.count = rejected;
+  const bool scaled = !loss.chain.is_float64() && loss.weight.dtype != Dtype::float64;
+  if (scaled && loss.weight) {
+    const auto weight_at = [&](const Sequence& sequence, int64_t t) {
+      return read_number(loss.weight, sequence.tags[t]);
+    };
+    sequences = try_conditionals(
+        loss.chain, sequences, bool(loss.gradients.emissions), gradients, context,
+        [&](const Sequence& sequence, int64_t t) {
+          return scales[sequence.index] * weight_at(sequence, t);
+        },
+        [&](const Sequence& sequence, const double* logs) {
+          double value = 0;
+          for (int64_t t = 0; t < sequence.length; ++t) value -= weight_at(sequence, t) * logs[t];
+          values[sequence.index] = value;
+        });
+  } else if (scaled) {
+    scaled_loss(loss, sequences, scales, values, gradients, context);
+    sequences = keep_rejected(sequences, values);
   }
   if (!scaled || sequences.count > 0) {
     for_each_posterior(
@@ -119,30 +149,44 @@ void crf_loss(const CrfLoss& loss, Context& context) {
 }
 
 void crf_conditionals(const CrfConditionals& call, Context& context) {
+  const auto weight_at = [&](const Sequence& sequence, int64_t t) {
+    return -read_number(call.upstream, sequence.index, sequence.positions[t]);
+  };
+  const auto write = [&](const Sequence& sequence, const auto& conditional) {
+    for (int64_t t = 0; call.result && t < call.chain.padded_length(); ++t) {
+      call.result.at<double>(sequence.index, sequence.positions[t]) =
+          t < sequence.length ? conditional(t) : 0;
+    }
+  };
   const auto run = [&](Flow& flow, const Sequence& sequence) {
     const double log_partition = flow.posterior.solve(sequence);
     const bool defined = __builtin_isfinite(log_partition);
     const auto conditional = [&](int64_t t) {
       return defined ? flow.posterior.conditional(sequence.tags, t) : log_partition;
     };
-    for (int64_t t = 0; call.result && t < call.chain.padded_length(); ++t) {
-      call.result.at<double>(sequence.index, sequence.positions[t]) =
-          t < sequence.length ? conditional(t) : 0;
-    }
+    write(sequence, conditional);
     if (!defined) return flow.gradients.fill(sequence, __builtin_isnan(log_partition) ? kNan : 0);
     flow.add_gradients(sequence, [&](int64_t t) {
-      return conditional(t) == -kInfinity
-                 ? 0
-                 : -read_number(call.upstream, sequence.index, sequence.positions[t]);
+      return conditional(t) == -kInfinity ? 0 : weight_at(sequence, t);
     });
   };
   Gradients gradients(call.gradients, context);
-  const Sequences sequences = close_up(call.chain, call.tags, context);
-  for_each_posterior(call.chain, sequences, gradients, context,
-                     [&](const Posterior& posterior, TaskGradients& own, int64_t) {
-                       return [&, flow = Flow(posterior, own, context)](
-                                  const Sequence& sequence) mutable { run(flow, sequence); };
-                     });
+  Sequences sequences = close_up(call.chain, call.tags, context);
+  const bool scaled = !call.chain.is_float64();
+  if (scaled) {
+    sequences =
+        try_conditionals(call.chain, sequences, bool(call.gradients.emissions), gradients, context,
+                         weight_at, [&](const Sequence& sequence, const double* logs) {
+                           write(sequence, [&](int64_t t) { return logs[t]; });
+                         });
+  }
+  if (!scaled || sequences.count > 0) {
+    for_each_posterior(call.chain, sequences, gradients, context,
+                       [&](const Posterior& posterior, TaskGradients& own, int64_t) {
+                         return [&, flow = Flow(posterior, own, context)](
+                                    const Sequence& sequence) mutable { run(flow, sequence); };
+                       });
+  }
   gradients.write_parameters();
 }
 

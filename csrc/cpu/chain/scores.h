@@ -10,6 +10,11 @@ namespace seqlabel::SEQLABEL_ISA {
 template <class Real>
 constexpr Real kLowest = sizeof(Real) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
 
+// K stands for the start as `from`, and for the end as `to`.
+SEQLABEL_INLINE bool is_allowed(const Chain& chain, int64_t from, int64_t to) {
+  return !chain.allowed || chain.allowed.at<uint8_t>(from, to);
+}
+
 // Scores with the constraints applied and -inf in the padding.
 template <class Real>
 struct Table {

@@ -3,7 +3,7 @@
 //   best[t][j] = emissions[t][j] + max over i of best[t-1][i] + transitions[i][j]
 //
 // It keeps scores, not back-pointers, so its inner loop is one add and one max. A backtrace finds
-// each predecessor again, in one pass over a column of the transitions. As in scaled.cpp, a group
+// each predecessor again, in one pass over a column of the transitions. As in scaled/, a group
 // of sequences takes each step together, and each has its rows contiguous. Where most moves share a
 // floor, sequences go singly, through sparse.h.
 #pragma once
@@ -69,6 +69,12 @@ class Trellis {
 
   SEQLABEL_INLINE Real* best(int64_t r, int64_t t) const { return best_ + r * span_ + t * pitch_; }
   SEQLABEL_INLINE bool undefined(int64_t r) const { return undefined_[r]; }
+
+  // The scores of moving from each tag at a position into `next`, or of ending if that is K.
+  template <class Width>
+  SEQLABEL_INLINE const Real* column(const Width& width, int64_t, int64_t next) const {
+    return moves.into(width, next);
+  }
 
   // The best tag at t for a path that goes on with `next`, or with K if it ends there.
   template <class Width>
@@ -193,15 +199,6 @@ void for_each_trellis(const Chain& chain, bool needs_columns, Context& context, 
           worker(group);
         }
       });
-}
-
-// Spreads a closed-up path over a row of the output; null stands for `fill` throughout.
-SEQLABEL_INLINE void write_path(const Sequence& sequence, const int32_t* tags, int64_t fill,
-                                int64_t* out, int64_t padded_length) {
-  const int32_t* positions = sequence.positions;
-  const int64_t length = sequence.length;
-  for (int64_t t = 0; t < length; ++t) out[positions[t]] = tags ? tags[t] : fill;
-  for (int64_t t = length; t < padded_length; ++t) out[positions[t]] = kIgnoredTag;
 }
 
 }  // namespace seqlabel::SEQLABEL_ISA

@@ -1,6 +1,5 @@
 // The best path, traced back through the trellis, and the gradient of a decoded path's score.
 #include "../kernels.h"
-#include "gradients.h"
 #include "trellis.h"
 
 namespace seqlabel::SEQLABEL_ISA {
@@ -83,42 +82,10 @@ void viterbi(const CrfViterbi& call, Context& context) {
                          });
 }
 
-void add_path(const CrfPathsBackward& call, int64_t rank, int64_t b, const TaskGradients& sums) {
-  const double score = read_number(call.scores, rank, b);
-  if (score == -kInfinity) return;
-  const double scale = __builtin_isnan(score) ? kNan : read_number(call.upstream, rank, b);
-  const View<3>& out = sums.emissions();
-  const int64_t K = out.shape[2];
-  int64_t previous = K;  // the row of the starts
-  for (int64_t t = 0; t < out.shape[1]; ++t) {
-    const int64_t tag = call.tags.at<int64_t>(rank, b, t);
-    if (tag < 0 || tag >= K) continue;
-    write_number(read_number(out, b, t, tag) + scale, out, b, t, tag);
-    if (sums.wants_parameters()) sums.from(previous)[tag] += scale;
-    previous = tag;
-  }
-  if (sums.wants_parameters() && previous != K) sums.from(K + 1)[previous] += scale;
-}
-
 }  // namespace
 
 void crf_viterbi(const CrfViterbi& call, Context& context) {
   call.chain.is_float64() ? viterbi<double>(call, context) : viterbi<float>(call, context);
-}
-
-void crf_paths_backward(const CrfPathsBackward& call, Context& context) {
-  Gradients gradients(call.gradients, context);
-  TaskGradients& sums = gradients.for_task(0);
-  sums.open();
-  const View<3>& out = sums.emissions();
-  for (int64_t b = 0; b < out.shape[0]; ++b) {
-    for (int64_t t = 0; t < out.shape[1]; ++t) {
-      out.dtype == Dtype::float32 ? clear(&out.at<float>(b, t), out.shape[2])
-                                  : clear(&out.at<double>(b, t), out.shape[2]);
-    }
-    for (int64_t rank = 0; rank < call.tags.shape[0]; ++rank) add_path(call, rank, b, sums);
-  }
-  gradients.write_parameters();
 }
 
 }  // namespace seqlabel::SEQLABEL_ISA

@@ -13,11 +13,40 @@ SEQLABEL_INLINE V nearest(V values) {
   return (values + kRounder) - kRounder;
 }
 
-bool is_allowed(const Chain& chain, int64_t from, int64_t to) {
-  return !chain.allowed || chain.allowed.at<uint8_t>(from, to);
+}  // namespace
+
+template <class Real>
+Matrices<Real>::Matrices(const View<4>& view, const View<2>& allowed, const Width<Real>& width,
+                         Context& context)
+    : view_(view), width_(width) {
+  if (!view) return;
+  const int64_t K = width.num_tags, padded = width.padded();
+  const bool is_dense = size_of(view.dtype) == sizeof(Real) && view.strides[3] == 1;
+  if (allowed || !is_dense) staged_ = context.allocate<Real>(K, padded);
+  if (!allowed) return;
+  allowed_ = context.allocate<Real>(K, padded);
+  for (int64_t i = 0; i < K; ++i) {
+    for (int64_t j = 0; j < padded; ++j) {
+      allowed_[i * padded + j] = j < K && allowed.at<uint8_t>(i, j);
+    }
+  }
 }
 
-}  // namespace
+template <class Real>
+void Matrices<Real>::stage(int64_t offset) {
+  staged_offset_ = offset;
+  with_rows<Real>(view_, [&](auto rows) {
+    for (int64_t i = 0; i < width_.num_tags; ++i) {
+      const auto row = rows + (offset + i * view_.strides[2]);
+      width_.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
+        Vec<Real> scores = row.read(j, part);
+        const int64_t place = i * width_.padded() + j;
+        if (allowed_) scores = load(allowed_ + place) != 0 ? scores : splat<Real>(-kInfinity);
+        store(staged_ + place, scores);
+      });
+    }
+  });
+}
 
 template <class Real>
 Steps<Real>::Steps(const Chain& chain, const View<4>& transitions, Context& context)
@@ -29,7 +58,8 @@ Steps<Real>::Steps(const Chain& chain, const View<4>& transitions, Context& cont
       wholes_(context.allocate<Real>(padded())),
       fractions_(context.allocate<Real>(padded())),
       whole_peaks_(context.allocate<Real>(padded())),
-      rests_(context.allocate<Real>(padded())) {
+      rests_(context.allocate<Real>(padded())),
+      matrices_(transitions, chain.allowed, width, context) {
   const int64_t K = width.num_tags;
   for (int64_t j = 0; j < padded(); ++j) {
     const auto edge = [&](const View<1>& given, bool allowed) {
@@ -38,15 +68,6 @@ Steps<Real>::Steps(const Chain& chain, const View<4>& transitions, Context& cont
     start[j] = edge(chain.start, j < K && is_allowed(chain, K, j));
     end[j] = edge(chain.end, j < K && is_allowed(chain, j, K));
     has_undefined_edge_ |= !(start[j] < kInfinity && end[j] < kInfinity);
-  }
-  const bool is_dense = size_of(transitions.dtype) == sizeof(Real) && transitions.strides[3] == 1;
-  if (chain.allowed || !is_dense) staged_ = context.allocate<Real>(K, padded());
-  if (!chain.allowed) return;
-  allowed_ = context.allocate<Real>(K, padded());
-  for (int64_t i = 0; i < K; ++i) {
-    for (int64_t j = 0; j < padded(); ++j) {
-      allowed_[i * padded() + j] = j < K && is_allowed(chain, i, j);
-    }
   }
 }
 
@@ -62,25 +83,38 @@ double Steps<Real>::read_emissions(const Sequence& sequence, const View<3>& cand
 }
 
 template <class Real>
-void Steps<Real>::move_into(const Sequence& sequence, int64_t t) {
-  const int64_t offset = transitions_.offset(sequence.index, sequence.positions[t] - 1);
-  if (!staged_) {
-    current_ = {static_cast<Real*>(transitions_.data) + offset, transitions_.strides[2]};
-    return;
-  }
-  if (offset == staged_offset_) return;
-  staged_offset_ = offset, current_ = {staged_, padded()};
-  with_rows<Real>(transitions_, [&](auto rows) {
-    for (int64_t i = 0; i < width.num_tags; ++i) {
-      const auto row = rows + (offset + i * transitions_.strides[2]);
-      width.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
-        Vec<Real> scores = row.read(j, part);
-        const int64_t place = i * padded() + j;
-        if (allowed_) scores = load(allowed_ + place) != 0 ? scores : splat<Real>(-kInfinity);
-        store(staged_ + place, scores);
+void Steps<Real>::reverse(Real* scratch) {
+  constexpr int lanes = kLanes<Real>;
+  const Width<Real> row = width;
+  const Square<Real> scores = current_;
+  const int64_t K = row.num_tags;
+  row.each([&](int64_t i) {
+    row.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
+      Vec<Real> block[lanes];
+      unrolled<lanes>([&](int n) SEQLABEL_LAMBDA {
+        block[n] = i + n < K ? scores[i + n].read(j, part) : Vec<Real>{};
       });
-    }
+      transpose(block);
+      unrolled<lanes>([&](int n) SEQLABEL_LAMBDA {
+        if (j + n < K) store(scratch + (j + n) * row.padded() + i, block[n]);
+      });
+    });
   });
+  current_ = {scratch, row.padded()};
+}
+
+template <class Real>
+void Steps<Real>::read_column(const Sequence& sequence, int64_t t, int64_t to, double* out) const {
+  const View<4> scores = transitions_;
+  const int64_t K = width.num_tags,
+                first = scores.offset(sequence.index, sequence.positions[t] - 1, 0, to);
+  store(out + (K - 1) / kLanes<double> * kLanes<double>, splat(-kInfinity));
+  for (int64_t i = 0; i < K; ++i) {
+    out[i] = read_number(scores.data, scores.dtype, first + i * scores.strides[2]);
+  }
+  for (int64_t i = 0; chain_.allowed && i < K; ++i) {
+    out[i] = is_allowed(chain_, i, to) ? out[i] : -kInfinity;
+  }
 }
 
 template <class Real>
@@ -152,7 +186,7 @@ bool Steps<Real>::find_whole_peaks(const double* before, double* peaks) const {
 // exponent(i, j, scores) gives the logarithms of a vector of weights.
 template <class Real>
 template <class Exponent>
-SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* totals,
+SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* totals, Real* logs,
                                                const Exponent& exponent) const {
   const Width<Real> row = width;
   const Square<Real> scores = current_;
@@ -167,6 +201,10 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
         values[r] = exponent(i + r, j, scores[i + r].read(j, part));
       });
+      if (logs) {
+        unrolled<count()>(
+            [&](int r) SEQLABEL_LAMBDA { store(logs + (i + r) * row.padded() + j, values[r]); });
+      }
       exp_each(values);
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
         weights[i + r].write(j, part, values[r]);
@@ -179,19 +217,19 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
 }
 
 template <class Real>
-bool Steps<Real>::weigh(const double* before, double* peaks, Square<Real> weights,
-                        Real* totals) const {
+bool Steps<Real>::weigh(const double* before, double* peaks, Square<Real> weights, Real* totals,
+                        Real* logs) const {
   if constexpr (std::is_same_v<Real, float>) {
     if (find_whole_peaks(before, peaks)) {
       const Real *wholes = wholes_, *fractions = fractions_, *tops = whole_peaks_;
-      exponentiate(weights, totals, [=](int64_t i, int64_t j, Floats moves) SEQLABEL_LAMBDA {
+      exponentiate(weights, totals, logs, [=](int64_t i, int64_t j, Floats moves) SEQLABEL_LAMBDA {
         return (moves + (wholes[i] - load(tops + j))) + fractions[i];
       });
       return true;
     }
   }
   const bool is_defined = find_peaks(before, peaks);
-  exponentiate(weights, totals, [=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
+  exponentiate(weights, totals, logs, [=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
     Wide<Real> wide(moves);
     wide.each([&](int n, int lane) SEQLABEL_LAMBDA {
       wide.part[n] =
@@ -229,6 +267,8 @@ double Steps<Real>::score_without_emissions(const Sequence& sequence, const int3
   return total;
 }
 
+template class Matrices<float>;
+template class Matrices<double>;
 template class Steps<float>;
 template class Steps<double>;
 

@@ -54,6 +54,30 @@ struct Square {
   int64_t pitch;
 };
 
+// A tensor with a matrix for each move, read in place if it can be.
+template <class Real>
+class Matrices {
+ public:
+  // What `allowed` forbids reads as -inf. Either view may be absent.
+  Matrices(const View<4>& view, const View<2>& allowed, const Width<Real>& width, Context& context);
+
+  // Of the move into the sequence's t-th counted position. It lasts until the next call.
+  SEQLABEL_INLINE Square<Real> into(const Sequence& sequence, int64_t t) {
+    const int64_t offset = view_.offset(sequence.index, sequence.positions[t] - 1);
+    if (!staged_) return {static_cast<Real*>(view_.data) + offset, view_.strides[2]};
+    if (offset != staged_offset_) stage(offset);
+    return {staged_, width_.padded()};
+  }
+
+ private:
+  void stage(int64_t offset);
+
+  const View<4>& view_;
+  const Width<Real> width_;
+  Real *staged_ = nullptr, *allowed_ = nullptr;
+  int64_t staged_offset_ = -1;
+};
+
 // One task's view of the chain. All its rows of double are as long as those of Real.
 template <class Real>
 class Steps {
@@ -67,14 +91,31 @@ class Steps {
   double read_emissions(const Sequence& sequence, const View<3>& candidates, double* rows) const;
 
   // Makes the move into the sequence's t-th counted position the current one.
-  void move_into(const Sequence& sequence, int64_t t);
+  SEQLABEL_INLINE Square<Real> move_into(const Sequence& sequence, int64_t t) {
+    return current_ = matrices_.into(sequence, t);
+  }
+
+  // Makes the current move lead the other way, by way of K padded rows of scratch.
+  void reverse(Real* scratch);
+
+  // The scores of the moves into one tag, padded with -inf to whole vectors.
+  void read_column(const Sequence& sequence, int64_t t, int64_t to, double* out) const;
 
   // peaks[j] = max over i of before[i] + score(i, j). False if a score is NaN or +inf.
   bool find_peaks(const double* before, double* peaks) const;
 
   // The same, but the peaks may be off by 1. weights[i][j] becomes exp(before[i] + score(i, j) -
   // peaks[j]), and their totals over i are positive. No entry of `before` may be above 0.
-  bool weigh(const double* before, double* peaks, Square<Real> weights, Real* totals) const;
+  // `logs`, if given, becomes the weights' logarithms, in padded rows.
+  bool weigh(const double* before, double* peaks, Square<Real> weights, Real* totals,
+             Real* logs = nullptr) const;
+
+  // out = peaks + log(totals)
+  SEQLABEL_INLINE void add_logs(const double* peaks, Real* totals, double* out) const {
+    for (int64_t j = 0; j < padded(); j += kLanes<double>) {
+      store(out + j, load(peaks + j) + log(wide_row(totals).read(j, Whole{})));
+    }
+  }
 
   // Adds `more` to a row, subtracts the largest entry of the sum unless it is -inf, and returns it.
   double add_and_centre(double* row, const double* more) const;
@@ -90,7 +131,7 @@ class Steps {
  private:
   bool find_whole_peaks(const double* before, double* peaks) const;
   template <class Exponent>
-  SEQLABEL_INLINE void exponentiate(Square<Real> weights, Real* totals,
+  SEQLABEL_INLINE void exponentiate(Square<Real> weights, Real* totals, Real* logs,
                                     const Exponent& exponent) const;
 
   const Chain& chain_;
@@ -99,9 +140,7 @@ class Steps {
   Square<Real> current_{};
   Real *const wholes_, *const fractions_, *const whole_peaks_;
   Real* const rests_;  // what the totals have rounded off so far
-  // For transitions that cannot be read in place.
-  Real *staged_ = nullptr, *allowed_ = nullptr;
-  int64_t staged_offset_ = -1;
+  Matrices<Real> matrices_;
 };
 
 // Roughly, for a pass of this many instructions on each vector of moves.

@@ -124,6 +124,7 @@ struct Tile {
 // N rows of a result, as rows(n, j): in registers, or in memory if `Vectors` is 0.
 template <int N, int Vectors>
 struct ResultRows : Tile<float, N, Vectors> {
+  static constexpr int kCount = N;
   SEQLABEL_INLINE Floats& operator()(int n, int64_t j) {
     return this->totals[n][j / kLanes<float>];
   }
@@ -131,6 +132,7 @@ struct ResultRows : Tile<float, N, Vectors> {
 
 template <int N>
 struct ResultRows<N, 0> {
+  static constexpr int kCount = N;
   SEQLABEL_INLINE Floats& operator()(int n, int64_t j) {
     return *reinterpret_cast<Floats*>(first + n * stride + j);
   }

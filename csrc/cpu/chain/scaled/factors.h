@@ -1,7 +1,7 @@
 // The parameters of the scaled recursion: their exponentials, and the guard's limits.
 #pragma once
 
-#include "scores.h"
+#include "../scores.h"
 
 namespace seqlabel::SEQLABEL_ISA {
 
