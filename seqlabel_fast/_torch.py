@@ -20,6 +20,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Tensors = tuple[Tensor, ...]
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _TRANSFORM_KEYS = (
@@ -75,8 +76,17 @@ any_requires_grad = _private("_C._any_requires_grad", _any_tensor_requires_grad)
 _is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
 _without_dispatch_modes = _private("_C._DisableTorchDispatch")
 _delayed_error = _private("_C._functions.DelayedError")
-_transforms = _private("_C._functorch.get_interpreter_stack")
 _subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub_, these, those)])
+
+# These have none. While any name is missing, the plain definitions serve `torch.func`.
+_transforms = _private("_C._functorch.get_interpreter_stack")
+_innermost_transform = _private("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+_node_on_one_level = _private("_functorch.utils.enable_single_level_autograd_function")
+_unwrap_if_dead = _private("_C._functorch.unwrap_if_dead")
+_unwrap_for_grad = _private("_C._functorch._unwrap_for_grad")
+_wrap_for_grad = _private("_C._functorch._wrap_for_grad")
+_unwrap_batched = _private("_C._functorch._unwrap_batched")
+_add_batch_dim = _private("_C._functorch._add_batch_dim")
 
 if _missing:
     warnings.warn(
@@ -96,7 +106,7 @@ def is_transformed() -> bool:
 
 def is_reverse_mode() -> bool:
     """Whether the transforms that are on, if any, are only `grad`, `vjp` and `vmap`."""
-    if not ALLOWS_KERNELS or _transforms is None or _forward_ad._current_level >= 0:
+    if _missing or _forward_ad._current_level >= 0:
         return False
     return all(transform.key().name in ("Grad", "Vmap") for transform in _transforms() or ())
 
@@ -136,13 +146,49 @@ def direct_apply(node: type[Function]) -> Callable[..., Any]:
     apply = getattr(super(Function, node), "apply", node.apply)
 
     def record(*inputs: object) -> Any:
-        _kept_until_recorded = hold_accumulators(inputs) if _other_threads() else None
+        _kept_until_recorded = _hold_accumulators(inputs) if _other_threads() else None
         return apply(*inputs)
 
     return record
 
 
-def hold_accumulators(inputs: Sequence[Any]) -> object:
+def through_transforms(
+    tensors: Sequence[Tensor],
+    node: Callable[..., Tensors],
+    batched: Callable[[Sequence[Tensor], Sequence[int | None], int], Tensors],
+) -> Tensors:
+    """Hands tensors to a node or, under `vmap`, with their axes and its size to a batching rule.
+
+    The rule gives the mapped axis first. The node's forward goes on by `beneath_grad`. This is the
+    way of `Function.apply`, less its walks over pytrees, which take ten times as long as a loss.
+    """
+    tensors = [*map(_unwrap_if_dead, tensors)]  # as after `vjp` has returned
+    if not _are_transforms_active():
+        return node(*tensors)
+    transform = _innermost_transform()
+    if transform.key().name == "Grad":
+        with _node_on_one_level():
+            return node(*tensors)
+    level, size = transform.level(), transform.batch_size()
+    tensors, axes = zip(*(_unwrap_batched(x, level) for x in tensors), strict=True)
+    with transform.lower():
+        if all(axis is None for axis in axes):
+            return through_transforms(tensors, node, batched)
+        outputs = batched(tensors, axes, size)
+    return tuple(_add_batch_dim(x, 0, level) for x in outputs)
+
+
+def beneath_grad(function: Callable[[Sequence[Tensor]], Tensors], tensors: Tensors) -> Tensors:
+    """Runs it for the transforms and the autograd outside the innermost transform, a `grad`."""
+    transform = _innermost_transform()
+    level = transform.level()
+    unwrapped = [_unwrap_for_grad(x, level) for x in tensors]
+    with torch.enable_grad(), transform.lower():
+        outputs = function(unwrapped)
+    return tuple(_wrap_for_grad(x, level) for x in outputs)
+
+
+def _hold_accumulators(inputs: Sequence[Any]) -> object:
     """While the result lives, so do the leaves' gradient accumulators, which averts a deadlock.
 
     A method such as `weight.square()` in another thread makes a missing accumulator under the
@@ -151,7 +197,7 @@ def hold_accumulators(inputs: Sequence[Any]) -> object:
     Indexing with ints or None keeps the GIL too, so a caller's tensor gets a method instead.
     """
     leaves = [x for x in inputs if issubclass(type(x), Tensor) and x.is_leaf and x.requires_grad]
-    if not (leaves and _other_threads()) or is_dynamo_compiling() or is_transformed():
+    if not leaves or is_dynamo_compiling() or (ALLOWS_KERNELS and _are_transforms_active()):
         return None
     if _without_dispatch_modes is None or _delayed_error is None:
         return [leaf.view_as(leaf) for leaf in leaves]

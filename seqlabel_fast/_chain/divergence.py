@@ -108,7 +108,7 @@ class Divergence(Operation):
 
 
 def _difference(p: Chain, q: Chain) -> Chain:
-    """The scores of p less those of q, in float64 as offsets cancel, and +inf where q alone forbids."""
+    """The scores of p less those of q: +inf where q alone forbids. Large offsets need float64."""
     zeros = p.emissions.new_zeros(p.emissions.shape[2])
     emissions, transitions, start, end = (
         (zeros if own is None else own).double() - (0 if other is None else other)

@@ -4,7 +4,9 @@ There an operation and its `Backward` are nodes of one kind, so each derivative 
 reference runs only once a derivative is asked for that has no kernel.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +15,14 @@ from torch.autograd import Function
 
 from .._inputs import Chain, edge_places
 from .._ops import VARYING, Backward, Outputs, Way, as_tuple, pull_back, route, takes_nodes
-from .._torch import hold_accumulators, is_symbolic_zero
+from .._torch import (
+    Tensors,
+    beneath_grad,
+    direct_apply,
+    is_symbolic_zero,
+    is_transformed,
+    through_transforms,
+)
 
 Named = dict[str, Tensor]
 
@@ -23,7 +32,7 @@ _MATRICES = ("transitions", "pair_gains")
 
 @dataclass
 class Form:
-    """A call less its tensors. As one object it costs a transform no time."""
+    """A call less its tensors, which each transform unwraps in turn."""
 
     kind: Any
     options: tuple[Any, ...]
@@ -33,7 +42,7 @@ class Form:
         signature = self.kind.signature
         return signature.rebuild((*map(named.get, signature.tensor_names), *self.options))
 
-    def kept(self, named: Named) -> tuple[Tensor, ...]:
+    def kept(self, named: Named) -> Tensors:
         return tuple(named[name] for name in self.kind.kept_outputs)
 
     def call(self, named: Named) -> Any:
@@ -44,6 +53,25 @@ class Form:
     def name(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.names, values, strict=False))
 
+    def apply(self, tensors: Sequence[Tensor]) -> Tensors:
+        return through_transforms(tensors, partial(_record, self), self.batched)
+
+    def compute(self, tensors: Tensors) -> Tensors:
+        call = self.call(self.name(tensors))
+        way = route(tensors, call.row())
+        is_plain = not (isinstance(way, Way) or any(map(is_symbolic_zero, tensors)))
+        return as_tuple(call.compute(way) if is_plain else call.reference())
+
+    def batched(self, tensors: Sequence[Tensor], axes: Sequence[int | None], size: int) -> Tensors:
+        named = self.name(tensors)
+        each = self.name(axes).items()
+        mapped = {name: named[name].movedim(axis, 0) for name, axis in each if axis is not None}
+        if _can_fold(self, named, mapped):
+            return _folded(self, named, mapped, size)
+        examples = (named | {name: x[i] for name, x in mapped.items()} for i in range(size))
+        outputs = [self.apply([*example.values()]) for example in examples]
+        return tuple(map(torch.stack, zip(*outputs, strict=True)))
+
 
 def composed(call: Any) -> Outputs:
     """The outputs of an operation or its `Backward`, from which any derivative can go on."""
@@ -53,29 +81,18 @@ def composed(call: Any) -> Outputs:
     named = {name: x for name, x in zip(names, arguments, strict=False) if x is not None}
     if not takes_nodes([*named.values()], call.row()):
         return call.reference()
-    return Node.apply(Form(type(forward), arguments[len(names) :], (*named,)), *named.values())
+    outputs = Form(type(forward), arguments[len(names) :], (*named,)).apply([*named.values()])
+    return outputs if len(outputs) > 1 else outputs[0]
 
 
 class Node(Function):
-    @classmethod
-    def apply(cls, *inputs: Any) -> Outputs:
-        _kept_until_recorded = hold_accumulators(inputs)
-        return super().apply(*inputs)
-
     @staticmethod
-    def forward(form: Form, *tensors: Tensor) -> Outputs:
-        call = form.call(form.name(tensors))
-        way = route(tensors, call.row())
-        if isinstance(way, Way) or any(map(is_symbolic_zero, tensors)):
-            return call.reference()
-        return call.compute(way)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: Outputs) -> None:
-        ctx.form, *tensors = inputs
-        if "upstream" not in ctx.form.names:
-            tensors += ctx.form.kind.sort_outputs(ctx, outputs)
-        ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in tensors))
+    def forward(ctx: Any, form: Form, *tensors: Tensor) -> Tensors:
+        outputs = beneath_grad(form.apply, tensors) if is_transformed() else form.compute(tensors)
+        kept = () if "upstream" in form.names else form.kind.sort_outputs(ctx, outputs)
+        ctx.form = form
+        ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in tensors), *kept)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
@@ -99,21 +116,8 @@ class Node(Function):
             )
         return None, *(found.get(name) if name in needed else None for name in form.names)
 
-    @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], form: Form, *tensors: Tensor) -> Any:
-        named, size = form.name(tensors), info.batch_size
-        mapped = {
-            name: named[name].movedim(axis, 0)
-            for name, axis in form.name(axes[1:]).items()
-            if axis is not None
-        }
-        if _can_fold(form, named, mapped):
-            outputs = _folded(form, named, mapped, size)
-        else:
-            examples = ({name: x[i] for name, x in mapped.items()} for i in range(size))
-            each = [as_tuple(composed(form.call(named | example))) for example in examples]
-            outputs = tuple(map(torch.stack, zip(*each, strict=True)))
-        return outputs if len(outputs) > 1 else outputs[0], 0
+
+_record = direct_apply(Node)
 
 
 def _can_fold(form: Form, named: Named, mapped: Named) -> bool:
@@ -130,27 +134,32 @@ def _can_fold(form: Form, named: Named, mapped: Named) -> bool:
     return True
 
 
-def _folded(form: Form, named: Named, mapped: Named, size: int) -> tuple[Tensor, ...]:
+def _folded(form: Form, named: Named, mapped: Named, size: int) -> Tensors:
     """One call, in which the sequences of all the examples make up the batch."""
-    each = {name: x.expand(size, *x.shape) for name, x in named.items()} | mapped
+    each = {
+        name: mapped[name] if name in mapped else x.expand(size, *x.shape)
+        for name, x in named.items()
+        if not name.endswith(_ONE_FOR_ALL)
+    }
     batch_size, axis, folded = each["emissions"].shape[1], form.kind.batch_axis, {}
     for name, x in each.items():
         if name.endswith(_MATRICES):
             if name in mapped or x.dim() == 5 or ("upstream" in named and name != "pair_gains"):
                 x = x if x.dim() == 5 else x[:, None, None]
                 folded[name] = x.expand(-1, batch_size, -1, -1, -1).flatten(0, 1)
-        elif not name.endswith(_ONE_FOR_ALL):
+        else:
             own = 0 if name in Chain._fields else axis
             folded[name] = x.movedim(0, own).flatten(own, own + 1)
-    call = form.call(named | folded)
-    outputs = [*as_tuple(composed(call))]
+    outputs = [*form.apply([*(named | folded).values()])]
     if "upstream" not in named:
         return tuple(x.unflatten(axis, (size, batch_size)).movedim(axis, 0) for x in outputs)
     gradients: list[Tensor] = []
     for side in [name.removesuffix("emissions") for name in named if name.endswith("emissions")]:
         emissions, moves, _, _, *outputs = outputs
         # The gradients of the start and the end are also among the rows of the emissions'.
-        edges = emissions.gather(1, edge_places(call.forward.counted(), emissions.shape[2]))
+        edges = emissions.gather(
+            1, edge_places(form.forward(named | folded).counted(), emissions.shape[2])
+        )
         emissions, moves, edges = (x.unflatten(0, (size, -1)) for x in (emissions, moves, edges))
         shape = each[side + "transitions"].shape
         moves = moves.sum_to_size(shape) if len(shape) == 5 else moves.sum((1, 2))

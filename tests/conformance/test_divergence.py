@@ -113,7 +113,7 @@ def test_a_wrong_other_side_is_refused_by_name():
         crf.kl_divergence(emissions, emissions.long())
     with pytest.raises(ValueError, match="other must have 3 tags"):
         crf.kl_divergence(emissions, emissions, other=sf.CRF(4))
-    with pytest.raises(TypeError, match="other must be a seqlabel_fast.CRF"):
+    with pytest.raises(TypeError, match="other must be a seqlabel_fast"):
         crf.kl_divergence(emissions, emissions, other=crf.transitions)
     with pytest.raises(ValueError, match="needs other_transitions"):
         sf.functional.crf_kl_divergence(

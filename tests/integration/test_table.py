@@ -22,7 +22,7 @@ del QUERIES["expectation"]
 
 
 def test_the_manual_has_a_true_copy():
-    section = MANUAL.read_text(encoding="utf-8").partition("### What runs where")[2].split("#")[0]
+    section = MANUAL.read_text(encoding="utf-8").partition("### What runs where")[2].split("\n#")[0]
     rows = re.findall(r"^\| `(\w+)` \| [^|]+ \| (.+) \|$", section, re.MULTILINE)
     assert rows == [(name, " | ".join(cell.value for cell in row)) for name, row in TABLE.items()]
 
