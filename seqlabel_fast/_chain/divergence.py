@@ -1,6 +1,7 @@
 """KL(p || q) = E_p[score_p - score_q] - log Z_p + log Z_q, put together from the kernels."""
 
 from dataclasses import dataclass
+from operator import sub
 
 import torch
 from torch import Tensor
@@ -61,7 +62,7 @@ class Divergence(Operation):
         gain, log_p, log_q = result.new_empty(3, len(result), dtype=torch.float64).unbind()
         LogPartition(p).fill(kernels, Wanted(None, log_p, None))
         LogPartition(q).fill(kernels, Wanted(None, log_q, None))
-        Expectation.along(p, _difference(p, q)).fill(kernels, Wanted(None, gain, None))
+        _advantage(p, q).fill(kernels, Wanted(None, gain, None))
         # Between chains that are defined, only what q forbids can make this other than finite.
         value = (gain + (log_q - log_p)).nan_to_num_(torch.inf, torch.inf, torch.inf).clamp_(min=0)
         is_undefined, is_impossible = (log_p + log_q).isnan(), log_p == -torch.inf
@@ -84,11 +85,13 @@ class Divergence(Operation):
                 raise ValueError("upstream and factors must hold a number for each sequence")
         weights, half = (upstream * factors).where(factors != 0, 0), len(gradients) // 2
         of_p, of_q = gradients[:half], gradients[half:]
-        finite = _difference(p, q).map(lambda gains: gains.nan_to_num_(0, 0, 0))
-        Expectation.along(p, finite).fill(kernels, Wanted(weights, None, of_p))
+        advantage = _advantage(p, q)
+        for gains in (advantage.gains, advantage.pair_gains):
+            gains.nan_to_num_(0, 0, 0)  # such have no probability, or their sequence has no weight
+        # Asked for the mean too, the kernel goes to float64 if that is large beside the spread.
+        advantage.fill(kernels, Wanted(weights, advantage.allocate(), of_p))
         LogPartition(q).fill(kernels, Wanted(weights, None, of_q))
-        shape = torch.broadcast_shapes(p.transitions.shape, q.transitions.shape)
-        spread = LogPartition(p._replace(transitions=p.transitions.expand(shape)))
+        spread = LogPartition(p._replace(transitions=p.transitions.expand_as(advantage.pair_gains)))
         counts = spread.allocate_gradients()
         spread.launch_backward(kernels, counts, weights)
         for gradient, count in zip(of_q, counts, strict=True):
@@ -107,16 +110,9 @@ class Divergence(Operation):
         return p, q
 
 
-def _difference(p: Chain, q: Chain) -> Chain:
-    """The scores of p less those of q: +inf where q alone forbids. Large offsets need float64."""
-    zeros = p.emissions.new_zeros(p.emissions.shape[2])
-    emissions, transitions, start, end = (
-        (zeros if own is None else own).double() - (0 if other is None else other)
-        for own, other in zip(p.scores(), q.scores(), strict=True)
-    )
-    if q.allowed is not None:
-        forbidden = q.allowed == 0
-        transitions.masked_fill_(forbidden[:-1, :-1], torch.inf)
-        start.masked_fill_(forbidden[-1, :-1], torch.inf)
-        end.masked_fill_(forbidden[:-1, -1], torch.inf)
-    return Chain(emissions, transitions, start, end, None, p.mask)
+def _advantage(p: Chain, q: Chain) -> Expectation:
+    """Of p's score less q's, which is +inf where q alone forbids. Large offsets need float64."""
+    emissions = p.emissions.to(torch.float64, copy=True).sub_(q.emissions)
+    transitions, start, end = map(sub, p.constrained(torch.float64), q.constrained(torch.float64))
+    gains = Chain(emissions, transitions, start, end, None, p.mask)
+    return Expectation.along(p, gains, Tensor.scatter_add_)

@@ -1,5 +1,6 @@
 """The CRF's sums over all paths: losses, log-partition, marginals, entropy and conditionals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -76,14 +77,16 @@ class Expectation(Sum):
     name = "crf_expectation"
 
     @classmethod
-    def along(cls, chain: Chain, direction: Chain) -> "Expectation":
+    def along(
+        cls, chain: Chain, direction: Chain, add: Callable[..., Tensor] = Tensor.scatter_add
+    ) -> "Expectation":
         """Of a path's score in `direction`, which has both a start and an end."""
         gains, pair_gains, start, end = direction.scores()
         if gains.numel():
             places = edge_places(chain.counted(), gains.shape[2]).split(1, 1)
             for place, edge in zip(places, (start, end), strict=True):
                 assert edge is not None
-                gains = gains.scatter_add(1, place, edge.expand_as(place))
+                gains = add(gains, 1, place, edge.expand_as(place))
         return cls(chain, gains, pair_gains)
 
     def allocate(self) -> Tensor:
@@ -166,6 +169,8 @@ class ForwardBackward(Sum):
         if call is not self or self.reduction == "none":
             return composed(call)
         values = composed(replace(self, reduction="none"))  # type: ignore[call-arg]
+        if self.reduction == "sum":  # it needs no count of tokens, which is slow under a transform
+            return values.sum()
         return sums.reduce(values, self.weights(), self.reduction).to(values.dtype)
 
     def partitions(self) -> list[tuple[Tensor | float, Chain]]:

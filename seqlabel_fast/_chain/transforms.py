@@ -6,7 +6,6 @@ reference runs only once a derivative is asked for that has no kernel.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from .._inputs import Chain, edge_places
 from .._ops import VARYING, Backward, Outputs, Way, as_tuple, pull_back, route, takes_nodes
 from .._torch import (
     Tensors,
+    any_requires_grad,
     beneath_grad,
     direct_apply,
     is_symbolic_zero,
@@ -54,7 +54,11 @@ class Form:
         return dict(zip(self.names, values, strict=False))
 
     def apply(self, tensors: Sequence[Tensor]) -> Tensors:
-        return through_transforms(tensors, partial(_record, self), self.batched)
+        return through_transforms(tensors, self.record, self.batched)
+
+    def record(self, *tensors: Tensor) -> Tensors:
+        is_tracked = is_transformed() or any_requires_grad(*tensors)
+        return _record(self, *tensors) if is_tracked else self.compute(tensors)
 
     def compute(self, tensors: Tensors) -> Tensors:
         call = self.call(self.name(tensors))

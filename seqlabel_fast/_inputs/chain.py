@@ -35,6 +35,20 @@ class Chain(NamedTuple):
             return self.emissions.new_ones(self.emissions.shape[:2], dtype=torch.bool)
         return self.mask.bool()
 
+    def constrained(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+        """The transitions, the start and the end, with -inf where a constraint forbids."""
+        transitions, allowed = self.transitions.to(dtype), self.allowed
+        zeros = transitions.new_zeros(transitions.shape[-1])
+        start, end = (zeros if edge is None else edge.to(dtype) for edge in (self.start, self.end))
+        if allowed is None:
+            return transitions, start, end
+        allowed = allowed.bool()
+        return (
+            transitions.where(allowed[:-1, :-1], -torch.inf),
+            start.where(allowed[-1, :-1], -torch.inf),
+            end.where(allowed[:-1, -1], -torch.inf),
+        )
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Chain":
         """With the function applied to the scores."""
         start, end = (None if edge is None else function(edge) for edge in (self.start, self.end))

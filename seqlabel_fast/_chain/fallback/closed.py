@@ -66,16 +66,9 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, chain: Chain, positions: Positions) -> "Scores":
-        wide, allowed = widest_dtype(chain.emissions), chain.allowed
-        transitions = chain.transitions.to(wide)
-        given = chain.start, chain.end
-        edges = torch.stack(
-            [torch.zeros_like(transitions[0]) if edge is None else edge.to(wide) for edge in given]
-        )
-        if allowed is not None:
-            transitions = transitions.masked_fill(allowed[:-1, :-1] == 0, -torch.inf)
-            edges.masked_fill_(torch.stack((allowed[-1, :-1], allowed[:-1, -1])) == 0, -torch.inf)
-        return cls(positions.close_up(chain.emissions).to(wide), transitions, edges)
+        wide = widest_dtype(chain.emissions)
+        transitions, *edges = chain.constrained(wide)
+        return cls(positions.close_up(chain.emissions).to(wide), transitions, torch.stack(edges))
 
     def along(self, tags: Tensor, positions: Positions) -> Tensor:
         """The (B,) scores of the paths in (T, B) tags, which must be in range everywhere."""

@@ -50,17 +50,12 @@ def lattice_of(chain: Chain) -> Lattice:
 
 def plain_lattice_of(chain: Chain) -> Lattice:
     wide = widest_dtype(chain.emissions)
-    emissions, transitions = chain.emissions.to(wide), chain.transitions.to(wide)
+    emissions, (transitions, start, end) = chain.emissions.to(wide), chain.constrained(wide)
     if not chain.varies():
         transitions = transitions.expand(1, 1, -1, -1)
     elif transitions.shape[1] != 1:
         transitions = pad(transitions, (0, 0, 0, 0, 1, 0))  # nothing moves into position 0
-    zeros = emissions.new_zeros(emissions.shape[2])
-    start, end = (zeros if edge is None else edge.to(wide) for edge in (chain.start, chain.end))
     steps = torch.cat([transitions, start.expand(*transitions.shape[:2], 1, -1)], 2)
-    if chain.allowed is not None:
-        steps = steps.where(chain.allowed[:, :-1] != 0, -torch.inf)
-        end = end.where(chain.allowed[:-1, -1] != 0, -torch.inf)
     counted = chain.counted()
     scores = (emissions.where(counted[..., None], 0), steps, pad(end, (0, 1)))
     emissions, steps, ends = (x + torch.where(x == torch.inf, torch.nan, 0) for x in scores)
