@@ -112,7 +112,7 @@ def _define(
     def without_values(*arguments: object) -> Outputs:
         outputs = rebuild(arguments).allocate()
         has_meta = any(isinstance(x, torch.Tensor) and x.is_meta for x in arguments)
-        if has_meta and not as_tuple(outputs)[0].is_meta:  # which would pass for a result
+        if has_meta and not all(x.is_meta for x in as_tuple(outputs)):  # they would pass as real
             raise RuntimeError("Expected all tensors to be on the same device, but some are meta")
         return outputs
 
