@@ -74,6 +74,7 @@ struct Backend {
   Kernel<Recurrence> recurrence = nullptr;
   Kernel<RecurrenceBackward> recurrence_backward = nullptr;
   Kernel<CrossEntropyWithGradient> cross_entropy_with_gradient = nullptr;
+  Kernel<CrfSpans> crf_spans = nullptr;
 };
 
 // clang-format off

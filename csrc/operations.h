@@ -100,6 +100,17 @@ struct CrfConditionals {
   ChainGradients gradients;
 };
 
+// The joint probability of the tags at the counted positions of each span, or 1 if it has none. The
+// gradients are those of sum(upstream * result). A span that does not fit throws std::out_of_range.
+struct CrfSpans {
+  Chain chain;
+  View<2> tags;      // (B, T) int64; kIgnoredTag drops a position
+  View<2> spans;     // (N, 3) int64: the sequence, the first position, and the one after the last
+  View<1> upstream;  // (N) float; given with the gradients
+  View<1> result;    // (N) real, optional
+  ChainGradients gradients;
+};
+
 // The expected gain of each sequence's path, 0 if it is impossible. A path gains gains[b, t, y_t]
 // at each counted position and pair_gains[y_{t-1}, y_t] at each move. What has probability zero
 // adds nothing, whatever its gain. The gradients are those of sum(upstream * result) by the chain's

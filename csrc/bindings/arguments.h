@@ -230,6 +230,18 @@ inline void crf_conditionals(const Kernels& kernels, const py::tuple& items, han
   call.run(&Backend::crf_conditionals, conditionals);
 }
 
+inline void crf_spans(const Kernels& kernels, const py::tuple& items, handle tags, handle spans,
+                      handle upstream, handle result, handle gradients) {
+  auto [call, chain, B, T, K, real] = ChainCall(kernels, items);
+  CrfSpans query{chain, call.input<2>(tags, "tags", kIndex, {B, T}),
+                 call.input<2>(spans, "spans", kIndex, {kAnySize, 3})};
+  const int64_t N = query.spans.shape[0];
+  if (!result.is_none()) query.result = call.output<1>(result, "result", real, {N});
+  if (!gradients.is_none()) query.upstream = call.input<1>(upstream, "upstream", kFloat, {N});
+  query.gradients = EitherGradients(call, gradients, real, {B, T, K}, {}).chain;
+  call.run(&Backend::crf_spans, query);
+}
+
 // If the transitions or the pairs' gains have a matrix for each move, both are viewed as such.
 inline void crf_expectation(const Kernels& kernels, const py::tuple& items, handle gains,
                             handle pair_gains, handle upstream, handle result, handle gradients) {

@@ -89,6 +89,7 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
       .def("check_chain", bindings::check_chain)
       .def("is_right_padded", bindings::is_right_padded)
       .def("crf_conditionals", bindings::crf_conditionals)
+      .def("crf_spans", bindings::crf_spans)
       .def("crf_expectation", bindings::crf_expectation)
       .def("crf_score", bindings::crf_score)
       .def("crf_entropy", bindings::crf_entropy)

@@ -34,6 +34,7 @@ const Backend backend{
     recurrent::forward,
     recurrent::backward,
     cross_entropy_with_gradient,
+    crf_spans,
 };
 
 }  // namespace seqlabel::SEQLABEL_ISA

@@ -10,6 +10,7 @@ void cross_entropy_backward(const CrossEntropyBackward&, Context&);
 void cross_entropy_with_gradient(const CrossEntropyWithGradient&, Context&);
 void crf_loss(const CrfLoss&, Context&);
 void crf_conditionals(const CrfConditionals&, Context&);
+void crf_spans(const CrfSpans&, Context&);
 void crf_expectation(const CrfExpectation&, Context&);
 void crf_entropy(const CrfEntropy&, Context&);
 void crf_viterbi(const CrfViterbi&, Context&);

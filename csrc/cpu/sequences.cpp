@@ -92,6 +92,14 @@ Schedule deal(Sequences sequences, double cost, Context& context) {
   return {tasks, shares};
 }
 
+void throw_bad_span(int64_t sequence, int64_t start, int64_t stop, const Chain& chain) {
+  using std::to_string;
+  throw std::out_of_range("span (" + to_string(sequence) + ", " + to_string(start) + ", " +
+                          to_string(stop) + ") is not a (sequence, start, stop) within " +
+                          to_string(chain.batch_size()) + " sequences of length " +
+                          to_string(chain.padded_length()));
+}
+
 void throw_bad_tag(int64_t tag, int64_t sequence, int64_t position, int64_t num_tags) {
   using std::to_string;
   const std::string place = sequence < 0 ? "" : "sequence " + to_string(sequence) + ", ";

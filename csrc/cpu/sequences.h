@@ -57,6 +57,8 @@ Schedule deal(Sequences sequences, double cost, Context& context);
 // How many threads are worth waking for a job of about this many cycles, in at most `pieces`.
 int count_tasks(double cycles, int64_t pieces, Context& context);
 
+[[noreturn]] void throw_bad_span(int64_t sequence, int64_t start, int64_t stop, const Chain& chain);
+
 // `sequence` is negative for a flat list of rows.
 [[noreturn]] void throw_bad_tag(int64_t tag, int64_t sequence, int64_t position, int64_t num_tags);
 

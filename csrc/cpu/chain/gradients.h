@@ -49,6 +49,8 @@ class Gradients {
   // On the calling thread, in order of task. A second schedule gets the same ones again.
   TaskGradients& for_task(int task);
 
+  SEQLABEL_INLINE bool wants_emissions() const { return bool(out_.emissions); }
+
   void write_parameters();
 
  private:

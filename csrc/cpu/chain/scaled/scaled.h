@@ -3,7 +3,7 @@
 // the parameters' gradients.
 #pragma once
 
-#include "../gradients.h"
+#include "../conditionals.h"
 
 namespace seqlabel::SEQLABEL_ISA {
 
@@ -15,14 +15,8 @@ void scaled_loss(const CrfLoss& loss, Sequences sequences, const double* scales,
 void scaled_expectation(const CrfExpectation& call, bool is_entropy, Sequences sequences,
                         double* values, Gradients& gradients, Context& context);
 
-// Both are (B, T), with each row closed up.
-struct ConditionalRows {
-  double* logs;     // log p(y_t | y_{t-1}), which is finite in an accepted sequence
-  double* weights;  // null unless gradients are wanted: they are those of -sum(weights * logs)
-};
-
-// An accepted sequence gets the value 0.
-void scaled_conditionals(const Chain& chain, const ConditionalRows& rows, Sequences sequences,
+// An accepted sequence gets the value 0. Its conditionals are finite.
+void scaled_conditionals(const Chain& chain, const ConditionalsReader& reader, Sequences sequences,
                          double* values, Gradients& gradients, Context& context);
 
 // Moves the rejected sequences to the front, and returns those.

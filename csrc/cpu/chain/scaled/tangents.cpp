@@ -19,6 +19,7 @@
 //
 // Gains and weights are divided by their largest, so that nothing overflows. The products da * b
 // and a * db add up to 0; a step would never forget a rounding there, so some take it out.
+#include "../choice.h"
 #include "recursion.h"
 #include "scaled.h"
 
@@ -30,6 +31,9 @@ constexpr float kNever = -800;
 
 // A stricter guard would have a floor near the end of float32's range, and accept next to nothing.
 constexpr double kStrictest = 0x1p60;
+
+// Beside the largest gain: a mean over a batch makes gains small, though they matter no less.
+constexpr double kGainStrictness = 0x1p16;
 
 // A conditional needs a small relative error. The guard's is absolute, so each tag's marginal must
 // be at least the inverse of this.
@@ -171,7 +175,8 @@ class Expectation {
         da_(recursion_.allocate_rows(context)),
         dw_(recursion_.allocate_rows(context)),
         pair_futures_(job.pairs ? recursion_.allocate_rows(context) : nullptr),
-        units_(context.allocate<double>(recursion_.size)) {}
+        units_(context.allocate<double>(recursion_.size)),
+        commons_(context.allocate<double>(recursion_.size)) {}
 
   void run(const Sequences& share) {
     recursion_.each_group(share, job_.values, gradients_, [&](const Sequences& group) {
@@ -215,6 +220,7 @@ class Expectation {
     const int64_t pitch = width.pitch(), length = sequence.length;
     const float* scores = lane.factors;
     float* gains = dw_ + r * recursion_.span;
+    commons_[r] = 0;
     GainSieve sieve;
     const auto keep = [&](const auto& gain_at) {
       for (int64_t t = 0; t < length; ++t) {
@@ -234,6 +240,10 @@ class Expectation {
       };
       add_edge(job_.factors.scores.start, gains);
       add_edge(job_.factors.scores.end, gains + (length - 1) * pitch);
+    } else if (job_.call.gains.dtype == Dtype::float64) {
+      commons_[r] = narrow_gains(width, sequence, scores, gains);
+      keep([&](int64_t t, int64_t j, const auto&, Floats)
+               SEQLABEL_LAMBDA { return load(gains + t * pitch + j); });
     } else if (const View<3>& given = job_.call.gains) {
       with_rows<float>(given, [&](auto rows) {
         const auto first = rows + given.offset(sequence.index);
@@ -247,7 +257,31 @@ class Expectation {
     }
     const double unit = units_[r] = greater(sieve.unit(), job_.pairs ? job_.pairs->unit : 0);
     lane.offset = __builtin_isnan(offset) || unit > kStrictest ? kNan : 0;
-    recursion_.exponentiate(sequence, lane, lesser(greater(unit, 1.0), kStrictest));
+    recursion_.exponentiate(sequence, lane,
+                            lesser(greater(unit, 1.0) * kGainStrictness, kStrictest));
+  }
+
+  // Takes from each row the gain of the best emission, so that rounding spares their differences.
+  // Returns the sum of what it took.
+  template <class Width>
+  double narrow_gains(const Width width, const Sequence& sequence, const float* scores,
+                      float* out) const {
+    const View<3>& given = job_.call.gains;
+    const SEQLABEL_ISA::Width<double> wide(width.num_tags);
+    double total = 0;
+    with_rows<double>(given, [&](auto rows) {
+      for (int64_t t = 0; t < sequence.length; ++t, scores += width.pitch(), out += width.pitch()) {
+        const int32_t best =
+            choose(width, [&](int64_t j) SEQLABEL_LAMBDA { return load(scores + j); }).tag;
+        const double common = read_number(given, sequence.index, sequence.positions[t], best);
+        const auto row = rows + given.offset(sequence.index, sequence.positions[t]);
+        wide.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
+          wide_row(out).write(j, Whole{}, row.read(j, part) - common);
+        });
+        total += common;
+      }
+    });
+    return total;
   }
 
   // Leaves a[t-1] @ H in row t of `da_`, and H @ w[t+1] in row t of the futures.
@@ -275,8 +309,8 @@ class Expectation {
                             width.padded()});
   }
 
-  // Leaves the sources in `da_` and w * v in `dw_`. Returns the expected gain, or NaN if that is
-  // wanted and would not be accurate.
+  // Leaves the sources in `da_` and w * v in `dw_`. Returns the expected gain, or NaN if float32
+  // would not do it justice.
   template <bool HasPairs, class Width>
   double find_sources(const Width width, const Sequence& sequence, int64_t r) const {
     const Lane lane = recursion_.lanes[r];
@@ -310,8 +344,9 @@ class Expectation {
         });
       });
     });
-    const bool is_accurate = size * units_[r] <= kLargestMeanGain * sequence.length;
-    return is_accurate || !job_.call.result ? total * units_[r] : kNan;
+    const bool must_be_accurate = job_.call.result || job_.call.gains.dtype == Dtype::float64;
+    if (must_be_accurate && !(size * units_[r] <= kLargestMeanGain * sequence.length)) return kNan;
+    return total * units_[r] + commons_[r];
   }
 
   // Completes dw, and writes the emission gradients.
@@ -381,12 +416,12 @@ class Expectation {
   const Recursion recursion_;
   PairCounts counts_, gain_counts_;
   float *da_, *dw_, *pair_futures_;
-  double* units_;  // of each lane's gains
+  double *units_, *commons_;  // what each lane's gains are divided by, and what all paths gain
 };
 
 struct ConditionalsJob {
   const Chain& chain;
-  const ConditionalRows& rows;
+  const ConditionalsReader& reader;
   const Factors& factors;
   double* values;
 };
@@ -400,7 +435,10 @@ class Conditionals {
         gradients_(gradients),
         recursion_(job.factors, share, /*keeps_all_rows=*/true, context),
         counts_(job.factors.steps, width_, gradients, context),
-        da_(job.rows.weights ? recursion_.allocate_rows(context) : nullptr),
+        rows_(longest(share), job.reader.wants_marginals, /*wants_weights=*/false, context),
+        longest_(longest(share)),
+        da_(gradients.wants_emissions() ? recursion_.allocate_rows(context) : nullptr),
+        weights_(da_ ? context.allocate<double>(recursion_.size, longest_) : nullptr),
         units_(context.allocate<double>(recursion_.size)) {}
 
   void run(const Sequences& share) {
@@ -419,8 +457,9 @@ class Conditionals {
     recursion_.forward(group);
     recursion_.backward(group);
     for (int64_t r = 0; r < group.count; ++r) {
-      bool is_sound = find_logs(group[r], recursion_.lanes[r]);
-      if (da_) is_sound &= find_sources(group[r], r);
+      rows_.weights = da_ ? weights_of(r) : nullptr;
+      bool is_sound = find_logs(group[r], recursion_.lanes[r]) && job_.reader.read(group[r], rows_);
+      if (da_ && is_sound) is_sound = find_sources(group[r], r);
       job_.values[group[r].index] = is_sound ? 0 : kNan;
     }
     if (!da_) return;
@@ -430,15 +469,13 @@ class Conditionals {
     }
   }
 
-  const double* weights_of(const Sequence& sequence) const {
-    return job_.rows.weights + sequence.index * job_.chain.padded_length();
-  }
+  double* weights_of(int64_t r) const { return weights_ + r * longest_; }
 
   // Returns whether they can be trusted.
   bool find_logs(const Sequence& sequence, const Lane& lane) const {
     const int32_t* tags = sequence.tags;
     const int64_t pitch = width_.pitch();
-    double* logs = job_.rows.logs + sequence.index * job_.chain.padded_length();
+    double *logs = rows_.logs, *marginals = rows_.marginals;
     bool is_sound = !__builtin_isnan(Recursion::value_of(sequence, lane));
     double total = 1;
     for (int64_t t = 0; t < sequence.length; ++t) {
@@ -447,6 +484,7 @@ class Conditionals {
           t ? *job_.factors.steps.at(tags[t - 1], tags[t]) : job_.factors.start[tags[0]];
       logs[t] = move * lane.ahead[at] / total;
       total = lane.beta[at];
+      if (marginals) marginals[t] = lane.alpha[at] * total;
       is_sound &= (move >= __FLT_MIN__) & (lane.alpha[at] * total * kConditionalStrictness >= 1);
     }
     const auto row = wide_row(logs);
@@ -460,7 +498,7 @@ class Conditionals {
   bool find_sources(const Sequence& sequence, int64_t r) const {
     const Width<float> width = width_;
     const Lane& lane = recursion_.lanes[r];
-    const double* weights = weights_of(sequence);
+    const double* weights = weights_of(r);
     const int64_t last = sequence.length - 1;
     double unit = 0x1p-1000;
     bool is_finite = true;
@@ -484,7 +522,7 @@ class Conditionals {
   void add_gradients(const Sequence& sequence, int64_t r) {
     const Width<float> width = width_;
     const Lane& lane = recursion_.lanes[r];
-    const double *weights = weights_of(sequence), scale = 1 / units_[r];
+    const double *weights = weights_of(r), scale = 1 / units_[r];
     const int32_t* tags = sequence.tags;
     const int64_t last = sequence.length - 1;
     const float unit = units_[r];
@@ -514,8 +552,10 @@ class Conditionals {
   TaskGradients& gradients_;
   const Recursion recursion_;
   PairCounts counts_;
-  float* da_;      // null unless gradients are wanted
-  double* units_;  // of each lane's weights
+  ConditionalRows rows_;
+  const int64_t longest_;
+  float* da_;                 // null unless gradients are wanted
+  double *weights_, *units_;  // of each lane
 };
 
 }  // namespace
@@ -535,12 +575,13 @@ void scaled_expectation(const CrfExpectation& call, bool is_entropy, Sequences s
                        deal(sequences, cost, context), gradients, context);
 }
 
-void scaled_conditionals(const Chain& chain, const ConditionalRows& rows, Sequences sequences,
+void scaled_conditionals(const Chain& chain, const ConditionalsReader& reader, Sequences sequences,
                          double* values, Gradients& gradients, Context& context) {
   Factors factors(chain, context);
   factors.fill_steps_back(context);
-  const double cost = cycles_per_position<float>(chain.num_tags(), rows.weights ? 4 : 2);
-  run_job<Conditionals>(ConditionalsJob{chain, rows, factors, values},
+  const double cost =
+      cycles_per_position<float>(chain.num_tags(), gradients.wants_emissions() ? 4 : 2);
+  run_job<Conditionals>(ConditionalsJob{chain, reader, factors, values},
                         deal(sequences, cost, context), gradients, context);
 }
 
