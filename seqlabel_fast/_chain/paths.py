@@ -142,7 +142,7 @@ def gradient_factors(scores: Tensor) -> Tensor:
 
 def decode(chain: Chain) -> list[list[int]]:
     """A backend's `crf_decode` gives None if a path may be missing. The scores then say why."""
-    way = route(chain, Viterbi.name + VARYING if chain.varies() else Viterbi.name)
+    way = route(chain, "crf_viterbi" + VARYING if chain.transitions.dim() == 4 else "crf_viterbi")
     if way is REGISTERED:
         if is_exporting() or torch.jit.is_tracing():
             raise RuntimeError(

@@ -13,18 +13,25 @@ from .._inputs import (
     check_count,
     check_floats,
     check_per_tag,
-    counted_positions,
     read_flags,
     widest_dtype,
 )
-from .._ops import run
+from .._ops import Way, route, run
 from ..constraints import Constraints
 from .compiled import run_loss
 from .divergence import Divergence
 from .layout import checked_layout, downloads
 from .paths import Sample, Score, Topk, Viterbi, decode
-from .spans import Spans, span_probability
-from .sums import Conditionals, Entropy, LogPartition, Loss, Marginals, PairMarginals, PartialLoss
+from .spans import Spans, as_spans
+from .sums import (
+    Entropy,
+    LogPartition,
+    Loss,
+    Marginals,
+    PairMarginals,
+    PartialLoss,
+    SpanProbability,
+)
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
@@ -123,12 +130,11 @@ class Queries:
         return self.log_likelihood(tags, "none").exp()
 
     def span_probability(self, tags: Tensor, spans: Spans) -> Tensor:
-        tags = self._tags(tags)
-        counted = counted_positions(tags, self.chain.mask)
-        # Cast once, so that the two operations' gradients are added before any rounding.
-        chain = self.chain._replace(mask=counted).to(self.chain.result_dtype())
-        conditionals = run(Conditionals(chain, tags))
-        return span_probability(run(Marginals(chain)), conditionals, tags, counted, spans)
+        call = SpanProbability(self.chain, self._tags(tags), as_spans(spans))
+        # A graph holds the two parts too, as it may later run on any device.
+        if isinstance(route(call.arguments(), call.row()), Way) or not call.spans.is_cpu:
+            return call.joined(run)
+        return run(call)
 
     def decode(self) -> list[list[int]]:
         paths = decode(self.chain)

@@ -19,7 +19,7 @@ def at_most_one(probabilities: Tensor) -> Tensor:
 
 
 def span_probability(
-    marginals: Tensor, conditionals: Tensor, tags: Tensor, counted: Tensor, spans: Spans
+    marginals: Tensor, conditionals: Tensor, tags: Tensor, counted: Tensor, spans: Tensor
 ) -> Tensor:
     """p(first tag) times each p(tag | the tag before) in each (sequence, start, stop): (N,).
 
@@ -47,17 +47,20 @@ def span_probability(
     return joint.where(first < stop, 1.0).where(inside, torch.nan)
 
 
-def _columns(
-    spans: Spans, batch_size: int, length: int, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Sequence, start, stop, and whether the span fits; one that doesn't raises on the CPU."""
+def as_spans(spans: Spans) -> Tensor:
     if not isinstance(spans, Tensor):
         spans = torch.tensor(spans, device="cpu")
     if spans.shape == (0,):  # an empty list
         spans = spans.new_zeros(0, 3, dtype=torch.long)
     if spans.dim() != 2 or spans.shape[1] != 3:
         raise ValueError(f"spans must be rows of (sequence, start, stop), got {tuple(spans.shape)}")
-    spans = as_indices("spans", spans)
+    return as_indices("spans", spans)
+
+
+def _columns(
+    spans: Tensor, batch_size: int, length: int, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Sequence, start, stop, and whether the span fits; one that doesn't raises on the CPU."""
     sequence, start, stop = spans.unbind(1)
     inside = (sequence >= 0) & (sequence < batch_size) & (start >= 0)
     inside = inside & (start <= stop) & (stop <= length)

@@ -33,6 +33,7 @@ from .._torch import subtract_each
 from .base import ChainOperation
 from .paths import Score, gradient_factors
 from .reference import sums
+from .spans import span_probability
 from .transforms import composed
 
 _FEW_CELLS = 2**22  # 32 MB in float64
@@ -356,6 +357,36 @@ class Conditionals(Sum):
 
     def reference(self) -> Tensor:
         return sums.conditionals(self.chain, self.tags)
+
+
+@register("seqlabel_fast::crf_spans")
+@dataclass
+class SpanProbability(Sum):
+    """One kernel in place of marginals, conditionals and the many small steps that join them."""
+
+    tags: Tensor
+    spans: Tensor  # (N, 3)
+
+    def counted(self) -> Tensor:
+        return counted_positions(self.tags, self.chain.mask)
+
+    def allocate(self) -> Tensor:
+        return self.chain.emissions.new_empty(self.spans.shape[0], dtype=self.dtype())
+
+    def fill(self, kernels: Kernels, wanted: Wanted) -> None:
+        kernels.crf_spans(self.chain, self.tags, self.spans, *wanted)
+
+    def reference(self) -> Tensor:
+        return self.joined(lambda part: part.reference())
+
+    def joined(self, compute: Callable[[Operation], Tensor]) -> Tensor:
+        counted = self.counted()
+        # Cast once, so that the two operations' gradients are added before any rounding.
+        chain = self.chain._replace(mask=counted).to(self.dtype())
+        conditionals = compute(Conditionals(chain, self.tags))
+        return span_probability(
+            compute(Marginals(chain)), conditionals, self.tags, counted, self.spans
+        )
 
 
 def _fill_log_partition(kernels: Kernels, chain: Chain, wanted: Wanted) -> None:

@@ -53,6 +53,7 @@ TABLE = {
     "crf_kl_divergence": Row(ALL, ALL, NONE),
     "crf_expectation": Row(ALL, ALL, NONE),
     "crf_conditionals": Row(ONE_MATRIX, ONE_MATRIX, NONE),
+    "crf_spans": Row(ONE_MATRIX, NONE, NONE),  # elsewhere, marginals and conditionals
     "crf_score": Row(ALL, ALL, NONE),
     "crf_viterbi": Row(ALL, ALL, ONE_MATRIX),
     "crf_topk": Row(ALL, ALL, NONE),

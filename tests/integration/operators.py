@@ -18,6 +18,8 @@ OPERATORS += ["crf_pair_marginals", "crf_pair_marginals_backward"]
 WITH_GRADIENTS = {name: f"{name}_with_gradients" for name in ("crf_loss", "crf_partial_loss")}
 FORWARD += WITH_GRADIENTS.values()
 OPERATORS += WITH_GRADIENTS.values()
+# A graph meets these only in the backward pass of an eager call.
+OPERATORS += ["crf_spans", "crf_spans_backward"]
 
 
 class Recorder(TorchDispatchMode):
@@ -38,6 +40,10 @@ def recorded_calls():
         for plain, name in WITH_GRADIENTS.items():
             for arguments in recorder.calls[plain]:
                 operator_named(name)(*("mean" if isinstance(x, str) else x for x in arguments))
+        [(emissions, *others)] = recorder.calls["crf_conditionals"]
+        leaf = emissions.detach().requires_grad_()
+        spans = operator_named("crf_spans")(leaf, *others, Head().spans)
+        torch.autograd.grad(spans.sum(), leaf)
     return recorder.calls
 
 

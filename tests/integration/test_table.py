@@ -15,10 +15,11 @@ from ..conformance.test_derivatives import gradients_of_examples, second_derivat
 from ..conformance.test_varying import varying
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "api.md"
-# The query that takes each row. The expectation is tested as the second derivatives.
+# The query that takes each row. The expectation is tested as the second derivatives, and
+# spans reach the reference only where the conditionals do.
 QUERIES = {row.removeprefix("crf_"): row for row in TABLE if row.startswith("crf_")}
 QUERIES["span_probability"] = QUERIES.pop("conditionals")
-del QUERIES["expectation"]
+del QUERIES["expectation"], QUERIES["spans"]
 
 
 def test_the_manual_has_a_true_copy():

@@ -48,7 +48,7 @@ def is_free(name, example, key, changed):
     original = example[key]
     if key == "logits" and example["weight"] is None:
         return changed.shape[:-1] == original.shape[:-1] and changed.shape[-1] > 0
-    if key == "uniforms":
+    if key == "uniforms" or (key, name) == ("spans", "crf_spans"):
         return changed.shape[1:] == original.shape[1:]
     is_path_gradient = name in PATH_GRADIENTS
     return is_path_gradient and key not in ("upstream", PATH_GRADIENTS[name], "scores")
@@ -116,7 +116,7 @@ def test_tensors_without_dense_memory_are_never_read(name):
             freed = tensor.clone()
             freed.untyped_storage().resize_(0)  # as sharded training does to idle parameters
             for changed in (tensor.to_sparse(), freed):
-                is_unread = key not in ("uniforms", "logits") and is_free(
+                is_unread = key not in ("uniforms", "logits", "spans") and is_free(
                     name, example, key, changed
                 )
                 assert is_refused(name, example, **{key: changed}) or is_unread, key
