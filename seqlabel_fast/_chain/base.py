@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._inputs import Chain
+from .._inputs import Chain, counted_positions, find_bad_tags
 from .._ops import VARYING, Backward, Gradients, Operation, Outputs, run_on
 from . import fallback
 from .transforms import composed
@@ -34,7 +34,12 @@ class ChainOperation(Operation):
         return backward.compute(fallback.KERNELS)
 
     def counted(self) -> Tensor:
-        return self.chain.counted()
+        """Where the operation is given tags, they may drop positions too."""
+        tags = getattr(self, "tags", None)
+        return self.chain.counted() if tags is None else counted_positions(tags, self.chain.mask)
+
+    def check(self, tags: Tensor) -> None:
+        find_bad_tags(tags, self.counted(), self.chain.emissions.shape[2])
 
     def has_second_derivative(self) -> bool:
         """Whether it has `slope` and `curvature`, which differentiate its gradients by kernels.

@@ -6,7 +6,7 @@ import torch
 from torch import SymInt, Tensor
 
 from .. import _export
-from .._inputs import Chain, checks_before_launch, counted_positions, find_bad_tags, widest_dtype
+from .._inputs import Chain, checks_before_launch, widest_dtype
 from .._ops import (
     FALLBACK,
     REFERENCE,
@@ -67,16 +67,13 @@ class Score(Scored):
 
     outputs = kept_outputs = ("path", "scores")
 
-    def counted(self) -> Tensor:
-        return counted_positions(self.tags, self.chain.mask)
-
     def allocate(self) -> TagsAndScores:
         return self.allocate_paths()
 
     def launch(self, kernels: Kernels, outputs: TagsAndScores) -> None:
         path, scores = outputs
         if checks_before_launch():
-            find_bad_tags(self.tags, self.counted(), self.chain.emissions.shape[2])
+            self.check(self.tags)
         kernels.crf_score(self.chain, self.tags, scores, path)
 
     def reference(self) -> TagsAndScores:

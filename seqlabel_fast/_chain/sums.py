@@ -1,4 +1,4 @@
-"""The CRF's sums over all paths: losses, log-partition, marginals, entropy and conditionals."""
+"""The CRF's sums over all paths: losses, log Z, marginals, expectations and spans."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,9 +13,7 @@ from .. import _export
 from .._inputs import (
     Chain,
     checks_before_launch,
-    counted_positions,
     edge_places,
-    find_bad_tags,
     widest_dtype,
 )
 from .._ops import (
@@ -216,13 +214,9 @@ class Loss(ForwardBackward):
         return self.chain.result_dtype(self.weight)
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        chain, tags = self.chain, self.tags
         if checks_before_launch():
-            _check_tags(chain, tags)
-        kernels.crf_loss(chain, tags, self.weight, self.reduction, self.sign, *wanted)
-
-    def counted(self) -> Tensor:
-        return counted_positions(self.tags, self.chain.mask)
+            self.check(self.tags)
+        kernels.crf_loss(self.chain, self.tags, self.weight, self.reduction, self.sign, *wanted)
 
     def weights(self) -> Tensor:
         return sums.token_weights(self.tags, self.counted(), self.weight)
@@ -347,12 +341,9 @@ class Conditionals(Sum):
         emissions = self.chain.emissions
         return emissions.new_empty(emissions.shape[:2], dtype=widest_dtype(emissions))
 
-    def counted(self) -> Tensor:
-        return counted_positions(self.tags, self.chain.mask)
-
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
         if checks_before_launch():
-            _check_tags(self.chain, self.tags)
+            self.check(self.tags)
         kernels.crf_conditionals(self.chain, self.tags, *wanted)
 
     def reference(self) -> Tensor:
@@ -366,9 +357,6 @@ class SpanProbability(Sum):
 
     tags: Tensor
     spans: Tensor  # (N, 3)
-
-    def counted(self) -> Tensor:
-        return counted_positions(self.tags, self.chain.mask)
 
     def allocate(self) -> Tensor:
         return self.chain.emissions.new_empty(self.spans.shape[0], dtype=self.dtype())
@@ -397,7 +385,3 @@ def _written(gradients: Gradients) -> Gradients:
     """Those for each sequence, if there are such, take the place of the parameters'."""
     emissions, _transitions, _start, _end, *each = gradients
     return (emissions, *each) if each else gradients
-
-
-def _check_tags(chain: Chain, tags: Tensor) -> None:
-    find_bad_tags(tags, counted_positions(tags, chain.mask), chain.emissions.shape[2])

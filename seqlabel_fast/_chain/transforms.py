@@ -67,6 +67,7 @@ class Form:
         return as_tuple(call.compute(way) if is_plain else call.reference())
 
     def batched(self, tensors: Sequence[Tensor], axes: Sequence[int | None], size: int) -> Tensors:
+        """The rule for `vmap`: one call if the kernels can take that, else one for each example."""
         named = self.name(tensors)
         each = self.name(axes).items()
         mapped = {name: named[name].movedim(axis, 0) for name, axis in each if axis is not None}
@@ -127,11 +128,9 @@ _record = direct_apply(Node)
 def _can_fold(form: Form, named: Named, mapped: Named) -> bool:
     """Matrices, or their gradients, for each example need a kernel for varying transitions."""
     forward = form.forward(named)
-    if getattr(forward, "reduction", "none") != "none" or any(
-        name.endswith(_ONE_FOR_ALL) for name in mapped
-    ):
-        return False
-    if not mapped.get("emissions", named["emissions"]).numel():
+    is_reduced = getattr(forward, "reduction", "none") != "none"
+    is_empty = not named["emissions"].numel()
+    if is_reduced or is_empty or any(name.endswith(_ONE_FOR_ALL) for name in mapped):
         return False
     if "upstream" in named or any(name.endswith(_MATRICES) for name in mapped):
         return takes_nodes([named["emissions"]], forward.row().removesuffix(VARYING) + VARYING)
@@ -157,13 +156,12 @@ def _folded(form: Form, named: Named, mapped: Named, size: int) -> Tensors:
     outputs = [*form.apply([*(named | folded).values()])]
     if "upstream" not in named:
         return tuple(x.unflatten(axis, (size, batch_size)).movedim(axis, 0) for x in outputs)
+    counted = form.forward(named | folded).counted()
     gradients: list[Tensor] = []
     for side in [name.removesuffix("emissions") for name in named if name.endswith("emissions")]:
         emissions, moves, _, _, *outputs = outputs
         # The gradients of the start and the end are also among the rows of the emissions'.
-        edges = emissions.gather(
-            1, edge_places(form.forward(named | folded).counted(), emissions.shape[2])
-        )
+        edges = emissions.gather(1, edge_places(counted, emissions.shape[2]))
         emissions, moves, edges = (x.unflatten(0, (size, -1)) for x in (emissions, moves, edges))
         shape = each[side + "transitions"].shape
         moves = moves.sum_to_size(shape) if len(shape) == 5 else moves.sum((1, 2))

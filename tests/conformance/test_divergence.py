@@ -105,6 +105,15 @@ def test_per_example_gradients_of_both_sides(backend):
     torch.testing.assert_close(func.vmap(gradients)(*examples), [*map(torch.stack, looped)])
 
 
+@pytest.mark.slow
+def test_no_tensor_grows_as_b_t_k_squared():
+    p, q = pair(shape=(4, 50, 40))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        with_gradients(divergence, p, q)
+    largest = max(event.self_cpu_memory_usage for event in profile.events())
+    assert p.emissions.nbytes <= largest <= 2 * p.emissions.nbytes
+
+
 def test_a_wrong_other_side_is_refused_by_name():
     crf, emissions = sf.CRF(3, batch_first=True), torch.zeros(2, 4, 3)
     with pytest.raises(ValueError, match=r"other_emissions .* \(2, 4, 3\), got \(4, 2, 3\)"):

@@ -101,3 +101,45 @@ def test_vmap_over_spans_still_names_one_that_does_not_fit():
     torch.testing.assert_close(mapped(spans)[:, 0], expected)
     with pytest.raises(IndexError, match=r"span \(2, 0, 6\)"):
         mapped(2 * spans)
+
+
+def by_both(transformed):
+    """Holds a transform of the kernels' loss to the same of the reference's."""
+
+    def loss_by(api):
+        return lambda transitions, start, x, y: api.crf_loss(x, y, transitions, start)
+
+    torch.testing.assert_close(
+        *(transformed(loss_by(api)) for api in (sf.functional, sf.reference))
+    )
+
+
+def parameters():
+    crf = Head().crf
+    return crf.transitions, crf.start_transitions
+
+
+def test_nested_vmaps_over_any_axis_of_inputs_made_in_inference_mode():
+    with torch.inference_mode():
+        inputs = [tensor.unflatten(0, (2, 3, 2)).clone() for tensor in batch(12, 3)[:2]]
+
+    def nested(loss):
+        inner = func.vmap(func.grad(loss, (0, 1, 2)), (None, None, 0, 0))
+        return func.vmap(inner, (None, None, 1, 1))(*parameters(), *inputs)
+
+    by_both(nested)
+
+
+def test_plain_autograd_goes_on_from_per_example_gradients():
+    inputs, leaves = [tensor[:, None] for tensor in batch()[:2]], parameters()
+
+    def penalised(loss):
+        each = func.vmap(func.grad(loss), (None, None, 0, 0))(*leaves, *inputs)
+        return torch.autograd.grad(each.square().sum(), leaves)
+
+    by_both(penalised)
+
+
+@pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd], ids=["jacrev", "jacfwd"])
+def test_a_hessian_by_reverse_mode(inner):
+    by_both(lambda loss: func.jacrev(inner(loss), 1)(*parameters(), *batch(2, 3)[:2]))
