@@ -1,6 +1,7 @@
 """What the CRF's operations share."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from .transforms import composed
 class ChainOperation(Operation):
     chain: Chain
 
-    differentiable_inputs = ("emissions", "transitions", "start", "end")
+    differentiable_inputs: ClassVar[tuple[str, ...]] = ("emissions", "transitions", "start", "end")
     batch_axis = 0  # of the outputs, and of the tensors beside the chain
     compose = staticmethod(composed)
 

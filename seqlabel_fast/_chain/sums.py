@@ -163,7 +163,7 @@ class ForwardBackward(Sum):
         """What each position adds to the count of tokens."""
         return self.counted()
 
-    def compose(self, call: Operation) -> Outputs:  # type: ignore[override]
+    def compose(self, call: Operation) -> Outputs:
         """Unreduced, so that `vmap` can put several batches into one."""
         if call is not self or self.reduction == "none":
             return composed(call)

@@ -87,7 +87,8 @@ def overreach():
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     for sizes in IMPOSSIBLE:
         problem = expanded(*sizes)
-        for query in KERNELS:
+        # A score reads only its path, which is possible for two positions of however many tags.
+        for query in [x for x in KERNELS if x != "score" or sizes[:2] != (1, 2)]:
             attempt(f"{query} {sizes}", ask, query, problem)
             trained = with_leaves(problem).but(reduction="sum")
             attempt(f"{query} {sizes} in training", ask, query, trained)
