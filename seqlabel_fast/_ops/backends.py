@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._torch import ALLOWS_KERNELS, library_file
-from .table import ANY, FALLBACK, REFERENCE, Kernels, Way, ways_of
+from .table import ANY, FALLBACK, REFERENCE, REGISTERED, Kernels, Way, ways_of
 
 _CPU = torch.device("cpu")
 
@@ -80,11 +80,13 @@ def _choose(device: torch.device) -> tuple[str, Kernels | Way]:
 
 
 def kernels_for(tensor: Tensor, row: str = ANY) -> Kernels | Way:
-    """What runs this row of the table on a tensor's device: kernels, FALLBACK or REFERENCE."""
+    """What runs this row of the table on a tensor's device. For meta that is the fake kernel."""
     device = _CPU if tensor.is_cpu else tensor.device  # which takes long to make and to compare
     try:
         return _chosen[device][row]
     except KeyError:
+        if device.type == "meta":
+            return REGISTERED
         name, own = _choose(device)
         ways = _chosen[device] = ways_of(name, own)
     if own is FALLBACK and _forced != name and device.type not in _warned:

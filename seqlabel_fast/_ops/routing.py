@@ -35,14 +35,14 @@ def route(tensors: Sequence[Tensor | None], row: str) -> Kernels | Way:
         return REGISTERED
     first = tensors[0]
     assert first is not None
-    return REGISTERED if first.is_meta else kernels_for(first, row)
+    return kernels_for(first, row)
 
 
 def takes_nodes(tensors: Sequence[Tensor], row: str) -> bool:
     """Whether kernels can serve a call under `torch.func`, or one whose graph is being kept."""
     if _thread.wants_reference or needs_dispatcher(()) or not is_reverse_mode():
         return False
-    if tensors[0].is_meta or (not is_transformed() and needs_dispatcher(tensors)):
+    if not is_transformed() and needs_dispatcher(tensors):
         return False
     return not isinstance(kernels_for(tensors[0], row), Way)
 
