@@ -18,7 +18,7 @@ const Backend backend = {
     cross_entropy_backward,
     crf_loss,
     crf_conditionals,
-    crf_marginals_backward,
+    crf_expectation,
     crf_entropy,
     crf_viterbi,
     crf_topk,
@@ -29,6 +29,12 @@ const Backend backend = {
     varying_viterbi,
     download,
     rescale_sequences,
+    crf_score,
+    varying_expectation,
+    varying_entropy,
+    varying_topk,
+    varying_paths_backward,
+    varying_sample,
 };
 
 }  // namespace seqlabel::cuda

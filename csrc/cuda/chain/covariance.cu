@@ -1,5 +1,5 @@
-// Covariances between each feature's count and a gain g[t][i][j] summed along the path. The gain
-// upstream[t][j] gives the marginals' backward, and -log Q[t][i][j] the entropy and its gradient.
+// Covariances between each feature's count and a gain g[t][i][j] summed along the path. They are
+// the gradient of its expectation, which for the gain -log Q[t][i][j] is the entropy.
 //
 //   backward:  r[t-1][i] = sum over j of Q[i][j] * (g[i][j] + r[t][j])       the gain still to come
 //   forward:   G[i][j] = Q[i][j] * (m[t-1][i] + p[t-1][i] * (g[i][j] + r[t][j] - r[t-1][i]))
@@ -93,7 +93,7 @@ class Covariance {
       const double q = posterior_.probability(i, j);
       const double surplus = gain_(i, j) + after_[j] - before_[i];
       p += p_[i] * q;
-      return q == 0 ? 0 : q * (m_[i] + p_[i] * surplus);
+      return q == 0 || p_[i] == 0 ? 0 : q * (m_[i] + p_[i] * surplus);
     });
     next_p_[j] = p;
   }
@@ -105,55 +105,45 @@ class Covariance {
 };
 
 struct Surprise {
+  static constexpr double kLeast = 0;
   const Posterior& posterior;
 
   SEQLABEL_DEVICE void prepare(const Step&) const {}
   SEQLABEL_DEVICE double operator()(int i, int j) const { return -posterior.log_probability(i, j); }
 };
 
-struct UpstreamGain {
-  const Posterior& posterior;
-  const View<3>& upstream;
-  double* row;
+struct GivenGain {
+  static constexpr double kLeast = -kInfinity;
+  Posterior& posterior;
+  double* row = posterior.new_vector();
 
   SEQLABEL_DEVICE void prepare(const Step& step) const {
-    posterior.each_tag([&](int j) { row[j] = load(upstream, posterior.b, step.t, j); });
+    const View<3>& gains = posterior.staged.given_gains.tags;
+    posterior.each_tag([&](int j) { row[j] = load_or(0.0, gains, posterior.b, step.t, j); });
   }
-  SEQLABEL_DEVICE double operator()(int, int j) const { return row[j]; }
+  SEQLABEL_DEVICE double operator()(int i, int j) const {
+    const bool is_move = i < posterior.num_tags;
+    return row[j] + (is_move ? load_or(0.0, posterior.staged.given_gains.pairs, i, j) : 0);
+  }
 };
 
+template <class Gain>
 __global__ void __launch_bounds__(kLogDomainThreads, 2)
-    entropy_kernel(const __grid_constant__ Leftovers leftovers, const View<1> upstream,
-                   const View<1> result) {
+    expectation_kernel(const __grid_constant__ Leftovers leftovers, const View<1> result) {
   if (!leftovers.begin()) return;
   const Staged& staged = leftovers.scaled.staged;
   Posterior posterior(staged, leftovers.domain);
-  Surprise gain = {posterior};
-  Covariance<Surprise> covariance(posterior, gain);
+  Gain gain = {posterior};
+  Covariance<Gain> covariance(posterior, gain);
   const Gradients gradients(posterior, leftovers.partials);
   posterior.each_sequence([&](int64_t b) {
     posterior.open(b);
-    double entropy = posterior.extent.undefined ? kNan : 0;
-    if (posterior.regular()) entropy = max(covariance.look_back(), 0.0);
-    if (result && threadIdx.x == 0) store(entropy, result, b);
+    double expected = posterior.extent.undefined ? kNan : 0;
+    if (posterior.regular()) expected = covariance.look_back();
+    if (result && threadIdx.x == 0) store(expected < Gain::kLeast ? 0 : expected, result, b);
     if (!staged.gradient) return;
-    posterior.regular() ? covariance.push(gradients, load(upstream, b)) : gradients.give_up();
-  });
-  gradients.finish();
-}
-
-__global__ void __launch_bounds__(kLogDomainThreads, 2)
-    marginals_backward_kernel(const __grid_constant__ Leftovers leftovers) {
-  if (!leftovers.begin()) return;
-  const Staged& staged = leftovers.scaled.staged;
-  Posterior posterior(staged, leftovers.domain);
-  UpstreamGain gain = {posterior, staged.upstream, posterior.new_vector()};
-  Covariance<UpstreamGain> covariance(posterior, gain);
-  const Gradients gradients(posterior, leftovers.partials);
-  posterior.each_sequence([&](int64_t b) {
-    posterior.open(b);
-    if (posterior.regular()) covariance.look_back();
-    posterior.regular() ? covariance.push(gradients, 1) : gradients.give_up();
+    const double upstream = leftovers.scaled.reducer.upstream_of(b);
+    posterior.regular() ? covariance.push(gradients, upstream) : gradients.give_up();
   });
   gradients.finish();
 }
@@ -162,45 +152,41 @@ __global__ void __launch_bounds__(kLogDomainThreads, 2)
 // scores. Up to this many nats a position, their roundings stay within its bound.
 constexpr float kDeepestForEntropy = 16;
 
-class CovarianceCall : public SumCall {
- public:
-  CovarianceCall(const Chain& chain, const ChainGradients& gradients, Context& context)
-      : SumCall(chain, gradients, context) {
-    for (float** array : {&scaled.before, &moments.marginals, &moments.futures}) {
-      reserve_rows(*array);
-    }
-    if (staged.gradient) reserve_rows(staged.gains);
-  }
-
-  // Stages, and runs the float32 kernels. The log domain keeps r[t] for a gradient.
-  Pairs start(Context& context, float deepest = kInfinity) {
-    stage(staged.gradient ? staged.num_tags : 0);
-    if (!in_float32) return {};
-    look_ahead(scaled, Reading(), context, deepest);
-    return push_gains(scaled, moments, context);
-  }
-
+void run_expectation(const CrfExpectation& call, bool is_entropy, Context& context) {
+  SumCall sums(call.chain, call.gradients, context);
+  Staged& staged = sums.staged;
+  staged.given_gains = {call.gains, call.pair_gains, is_entropy};
+  sums.scaled.reducer.upstream = call.upstream;
   Moments moments;
-};
+  moments.result = call.result;
+  for (float** array : {&sums.scaled.before, &moments.marginals, &moments.futures}) {
+    sums.reserve_rows(*array);
+  }
+  if (staged.gradient || call.gains) sums.reserve_rows(staged.gains);
+  if (sums.in_float32 && (is_entropy || call.pair_gains)) {
+    staged.reserve(staged.pair_gains, sums.workspace);
+    if (staged.gradient) sums.reserve_rows(moments.pasts);
+  }
+  sums.stage(staged.gradient ? staged.num_tags : 0);  // the log domain keeps r[t] for a gradient
+
+  Pairs pairs = {};
+  if (sums.in_float32) {
+    look_ahead(sums.scaled, Reading(), context, is_entropy ? kDeepestForEntropy : kInfinity);
+    pairs = push_gains(sums.scaled, moments, context);
+  }
+  sums.finish(is_entropy ? expectation_kernel<Surprise> : expectation_kernel<GivenGain>, pairs,
+              call.result);
+  write_totals(sums.partials, Reducer(), context);
+}
 
 }  // namespace
 
 void crf_entropy(const CrfEntropy& call, Context& context) {
-  CovarianceCall sums(call.chain, call.gradients, context);
-  sums.scaled.reducer.upstream = call.upstream;
-  sums.moments.entropy = call.result;
-  if (sums.in_float32) sums.staged.reserve(sums.staged.surprises, sums.workspace);
-  if (sums.staged.gradient) sums.reserve_rows(sums.moments.pasts);
-  sums.finish(entropy_kernel, sums.start(context, kDeepestForEntropy), call.upstream, call.result);
-  write_totals(sums.partials, Reducer(), context);
+  run_expectation({call.chain, {}, {}, call.upstream, call.result, call.gradients}, true, context);
 }
 
-void crf_marginals_backward(const CrfMarginalsBackward& call, Context& context) {
-  if (!call.gradients.emissions) return;
-  CovarianceCall sums(call.chain, call.gradients, context);
-  sums.staged.upstream = call.upstream;
-  sums.finish(marginals_backward_kernel, sums.start(context));
-  write_totals(sums.partials, Reducer(), context);
+void crf_expectation(const CrfExpectation& call, Context& context) {
+  run_expectation(call, false, context);
 }
 
 }  // namespace seqlabel::cuda

@@ -10,23 +10,7 @@ constexpr int kWarps = kThreads / kWarp;
 constexpr int kMostRowBlocks = 1024;  // fills the largest cards
 constexpr int kMostListBlocks = 128;  // so that a warp soon adds up `tokens`
 constexpr int kInFlight = 4;          // loads that a lane starts before it needs the first
-constexpr int kBadTag = -2;
-constexpr int kMostTags = 1 << 24;  // float32 holds every tag up to here
-
-template <class Real>
-SEQLABEL_DEVICE Real nan_if_infinite(Real score) {
-  return score == kInfinity ? kNan : score;
-}
-
-SEQLABEL_DEVICE double read_parameter(const Staged& staged, int row, int tag) {
-  const Chain& chain = staged.chain;
-  if (row == staged.end_row()) {
-    return permits(chain.allowed, tag, staged.num_tags) ? load_or(0.0, chain.end, tag) : -kInfinity;
-  }
-  if (!permits(chain.allowed, row, tag)) return -kInfinity;
-  if (row == staged.start_row()) return load_or(0.0, chain.start, tag);
-  return load_or(0.0, chain.transitions, row, tag);
-}
+constexpr int kMostTags = 1 << 24;    // float32 holds every tag up to here
 
 SEQLABEL_DEVICE void put(const Staged& staged, const Table& table, int row, int tag, double value,
                          float padding) {
@@ -70,18 +54,13 @@ SEQLABEL_DEVICE void stage_parameters(const Staged& staged, int row) {
     const double factor = tag < num_tags ? exp(relative) : 0;
     put(staged, staged.narrow, row, tag, factor, 0);
     put(staged, staged.scores, row, tag, parameter, -kInfinity);
-    put(staged, staged.surprises, row, tag, factor == 0 ? 0 : -factor * relative, 0);
+    const bool gains = factor != 0 && row < staged.num_tags;
+    const double gain = gains ? load_or(-relative, staged.given_gains.pairs, row, tag) : 0;
+    put(staged, staged.pair_gains, row, tag, gains ? factor * gain : 0, 0);
     if (tag >= num_tags) continue;
     staged.factors.by_row[staged.cell(row, tag)] = factor;
     staged.factors.by_column[staged.transposed_cell(row, tag)] = factor;
   }
-}
-
-// The gold tag, kDropped or kBadTag.
-SEQLABEL_DEVICE int tag_at(const Staged& staged, int64_t b, int t) {
-  const int64_t gold = staged.tags ? staged.tags.at<const int64_t>(b, t) : 0;
-  if (!permits(staged.chain.mask, b, t) || gold == kIgnoredTag) return kDropped;
-  return gold >= 0 && gold < staged.num_tags ? static_cast<int>(gold) : kBadTag;
 }
 
 // By one warp. Gives what this lane's positions add to the divisor of `token_mean`.
@@ -179,10 +158,10 @@ SEQLABEL_DEVICE void stage_position(const Staged& staged, Team team, int64_t ind
                                        ? float(score * kHeadroom - shift * kHeadroom)
                                        : expf(float(score - shift));
   });
-  if (count ? !staged.gains || !staged.upstream : !staged.gradient) return;
+  if (count ? !staged.gains || !staged.given_gains.tags : !staged.gradient) return;
 #pragma unroll 1
   for (int tag = team.rank(); tag < staged.num_tags; tag += team.size) {
-    if (count) staged.gains[here + tag] = load<float>(staged.upstream, b, t, tag);
+    if (count) staged.gains[here + tag] = load<float>(staged.given_gains.tags, b, t, tag);
     if (!count) store(0, staged.gradient, b, t, tag);
   }
 }

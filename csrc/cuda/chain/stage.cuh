@@ -10,7 +10,7 @@
 
 namespace seqlabel::cuda {
 
-constexpr int kDropped = -1;
+constexpr int kDropped = -1, kBadTag = -2;
 constexpr int kWidest = 128;       // the most rows of a column that a thread's 255 registers hold
 constexpr int kMostInBlock = 256;  // the most such threads that a multiprocessor holds
 
@@ -107,7 +107,11 @@ struct Staged {
   View<1> weight;
   View<3> candidates;
   View<3> gradient;  // of the emissions, optional; staging writes its zeros at dropped positions
-  View<3> upstream;  // of the marginals, optional; staging copies it to `gains`
+  struct {
+    View<3> tags;             // staging copies them to `gains`
+    View<2> pairs;            // and these, times the factors, to `pair_gains`
+    bool is_entropy = false;  // which has gains of its own
+  } given_gains;              // as in CrfExpectation
 
   Needs needs = Needs::nothing;
   int64_t batch_size;
@@ -128,7 +132,7 @@ struct Staged {
   float* emissions = nullptr;  // (B, T, K), centred: less the highest at their position
   // Filled only if the caller has reserved them:
   Table scores;            // the parameters
-  Table surprises;         // -factor * log(factor)
+  Table pair_gains;        // times the factors; the entropy's are -log(factor)
   float* gains = nullptr;  // (B, T, K)
 
   Verdict* verdicts = nullptr;  // (B), left by the float32 kernels if they run
@@ -180,5 +184,29 @@ struct Staged {
     return {first, last, team.reduce(undefined, Max()) != 0};
   }
 };
+
+// These read the inputs as they were given, and need no workspace.
+
+template <class Real>
+SEQLABEL_DEVICE Real nan_if_infinite(Real score) {
+  return score == kInfinity ? kNan : score;
+}
+
+SEQLABEL_DEVICE double read_parameter(const Staged& staged, int row, int tag) {
+  const Chain& chain = staged.chain;
+  if (row == staged.end_row()) {
+    return permits(chain.allowed, tag, staged.num_tags) ? load_or(0.0, chain.end, tag) : -kInfinity;
+  }
+  if (!permits(chain.allowed, row, tag)) return -kInfinity;
+  if (row == staged.start_row()) return load_or(0.0, chain.start, tag);
+  return load_or(0.0, chain.transitions, row, tag);
+}
+
+// The gold tag, kDropped or kBadTag.
+SEQLABEL_DEVICE int tag_at(const Staged& staged, int64_t b, int t) {
+  const int64_t gold = staged.tags ? staged.tags.at<const int64_t>(b, t) : 0;
+  if (!permits(staged.chain.mask, b, t) || gold == kIgnoredTag) return kDropped;
+  return gold >= 0 && gold < staged.num_tags ? static_cast<int>(gold) : kBadTag;
+}
 
 }  // namespace seqlabel::cuda

@@ -19,6 +19,7 @@ struct Ranking {
   View<2> scores;  // optional
   int64_t filler;
   int k;
+  View<4> transitions;        // optional: for each position, with only the constraints staged
   int* pointers = nullptr;    // (blocks, T, K, k)
   int* last_steps = nullptr;  // (blocks, k): the pointers of the finished paths
   double* lists = nullptr;    // (blocks, 2, K, k)
@@ -38,8 +39,9 @@ class Search {
   }
 
   SEQLABEL_DEVICE void run(int64_t b) {
-    const Extent extent = staged_.survey(b, whole_block());
+    Extent extent = staged_.survey(b, whole_block());
     const bool live = !extent.empty() && !extent.undefined;
+    undefined_ = extent.undefined;
     int* last_steps = ranking_.last_steps + int64_t{blockIdx.x} * k_;
     double shift = 0;
     for (int t = extent.first; t <= extent.last && live; ++t) {
@@ -51,9 +53,10 @@ class Search {
     }
     __syncthreads();
     if (live && warp_.index_in_block() == 0) {
-      merge(&staged_.parameters[staged_.cell(staged_.end_row(), 0)], 1, shift, next_, last_steps);
+      merge([&](int i) { return staged_.parameter(staged_.end_row(), i); }, shift, next_,
+            last_steps);
     }
-    __syncthreads();
+    extent.undefined = __syncthreads_or(undefined_);
     for (int rank = threadIdx.x; rank < k_; rank += blockDim.x) {
       const double score = extent.undefined ? kNan : live ? next_[rank] : rank ? -kInfinity : 0;
       if (ranking_.scores) store(score, ranking_.scores, rank, b);
@@ -76,18 +79,24 @@ class Search {
     }
   }
 
-  SEQLABEL_DEVICE void extend(int64_t b, int t) const {
+  SEQLABEL_DEVICE void extend(int64_t b, int t) {
 #pragma unroll 1
     for (int j = warp_.index_in_block(); j < staged_.num_tags; j += warp_.per_block()) {
-      merge(staged_.parameters + j, staged_.num_tags, staged_.centred_emission(b, t, j),
-            next_ + j * k_, pointers(t) + j * k_);
+      const auto move = [&](int i) {
+        const double staged = staged_.parameter(i, j);
+        if (!ranking_.transitions || staged != 0) return staged;
+        const double given = load(ranking_.transitions, b, t - 1, i, j);
+        undefined_ |= !(given < kInfinity);
+        return given < kInfinity ? given : 0;
+      };
+      merge(move, staged_.centred_emission(b, t, j), next_ + j * k_, pointers(t) + j * k_);
     }
   }
 
-  // The k best of lists[i][rank] + steps[i * stride], each plus `bonus`. No cursor reaches k
+  // The k best of lists[i][rank] + step(i), each plus `bonus`. No cursor reaches k
   // before the last round is over.
-  SEQLABEL_DEVICE void merge(const double* steps, int64_t stride, double bonus, double* scores,
-                             int* pointers) const {
+  template <class Step>
+  SEQLABEL_DEVICE void merge(Step step, double bonus, double* scores, int* pointers) const {
     const int lane = warp_.rank();
     for (int i = lane; i < staged_.num_tags; i += kWarp) cursors_[i] = 0;
     int rank = 0;
@@ -95,7 +104,7 @@ class Search {
       Best<double> head = {-kInfinity, 0};
 #pragma unroll 1
       for (int i = lane; i < staged_.num_tags; i += kWarp) {
-        head.offer(lists_[i * k_ + int(cursors_[i])] + steps[i * stride], i);
+        head.offer(lists_[i * k_ + int(cursors_[i])] + step(i), i);
       }
       head = head.across(warp_);
       if (head.score == -kInfinity) break;
@@ -126,6 +135,7 @@ class Search {
   const Team warp_ = {kWarp};
   const int k_, entries_;
   double *lists_, *next_, *cursors_;
+  bool undefined_;
 };
 
 __global__ void __launch_bounds__(kMostThreads, 1)
@@ -136,13 +146,14 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 
 }  // namespace
 
-void best_paths(const CrfTopk& call, int64_t filler, Context& context) {
+void best_paths(const CrfTopk& call, int64_t filler, Context& context, const View<4>& transitions) {
   const int64_t num_tags = call.chain.num_tags();
   const int k = at_most(call.tags.shape[0], kLargestIndex / num_tags, "paths at this many tags");
   if (k == 0) return;
   Workspace workspace;
-  Ranking ranking = {Staged(call.chain), call.tags, call.scores, filler, k};
+  Ranking ranking = {Staged(call.chain), call.tags, call.scores, filler, k, transitions};
   Staged& staged = ranking.staged;
+  if (transitions) staged.chain.transitions = {};
   staged.reserve(Needs::nothing, workspace);
   const int blocks = blocks_for_sequences(staged.batch_size, num_tags);
   const int threads = threads_for(num_tags * kWarp, kMostThreads);
@@ -157,5 +168,9 @@ void best_paths(const CrfTopk& call, int64_t filler, Context& context) {
 }
 
 void crf_topk(const CrfTopk& call, Context& context) { best_paths(call, kIgnoredTag, context); }
+
+void varying_topk(const VaryingTopk& call, Context& context) {
+  best_paths(call.topk, kIgnoredTag, context, call.transitions);
+}
 
 }  // namespace seqlabel::cuda

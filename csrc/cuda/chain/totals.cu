@@ -13,7 +13,7 @@ constexpr int64_t kMostPartialCells = 1 << 23;  // 64 MB, unless a single table 
 SEQLABEL_DEVICE void write_gradient(const ChainGradients& gradients, int64_t cell, double value) {
   const int64_t num_tags = gradients.start.shape[0], row = cell / num_tags, tag = cell % num_tags;
   if (row < num_tags) {
-    store(value, gradients.transitions, row, tag);
+    if (gradients.transitions) store(value, gradients.transitions, row, tag);
   } else {
     store(value, row == num_tags ? gradients.start : gradients.end, tag);
   }
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kThreads)
 
 Partials::Partials(const ChainGradients& gradients, int wanted, Workspace& workspace)
     : gradients(gradients) {
-  if (!gradients.transitions) return;
+  if (!gradients.start) return;
   const int64_t num_tags = gradients.start.shape[0];
   if (gradients.each) {
     count = at_most(gradients.each.shape[0], kLargestIndex, "sequences");

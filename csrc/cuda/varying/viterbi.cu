@@ -50,15 +50,9 @@ __global__ void __launch_bounds__(kSweepThreads, 1)
 
 void varying_viterbi(const VaryingViterbi& call, Context& context) {
   Varying chain(call.viterbi.chain, call.transitions);
-  Staged& staged = chain.staged;
-  Workspace workspace;
-  double* table = nullptr;
-  staged.reserve(Needs::nothing, workspace);
-  workspace.reserve(table, staged.batch_size, staged.length, staged.num_tags);
-  workspace.allocate(context);
-  staged.fill(context);
-  launch(context, varying_viterbi_kernel, blocks_for(staged.batch_size), chain.threads(), chain,
-         table, call.viterbi.tags, call.viterbi.scores);
+  double* table = chain.stage_with_table(context);
+  launch(context, varying_viterbi_kernel, blocks_for(chain.staged.batch_size), chain.threads(),
+         chain, table, call.viterbi.tags, call.viterbi.scores);
 }
 
 }  // namespace seqlabel::cuda

@@ -1,6 +1,5 @@
-// Draws from the chain Q of markov.cuh. A team of lanes takes one draw of one sequence. At each
-// step a lane adds up a run of the row's tags, and then looks in it for the place where the running
-// sum passes the uniform number.
+// Draws from the chain Q of markov.cuh. A team of lanes takes one draw of one sequence.
+#include "../draw.cuh"
 #include "markov.cuh"
 
 namespace seqlabel::cuda {
@@ -9,36 +8,10 @@ namespace {
 constexpr int kThreads = 64;  // few, so that a few draws still get several multiprocessors
 constexpr int kTagsPerLane = 8;
 
-// Draws among the tags in [first, last) of every lane, in proportion to weight(tag). If rounding
-// leaves the whole sum below `uniform`, the last possible tag is drawn.
-template <class Weight>
-SEQLABEL_DEVICE int draw(Team team, int first, int last, float uniform, Weight weight) {
-  constexpr int kPassed = 1 << 30;  // less a tag: a possible one that the sum has not reached
-  float total = 0, running = 0;
-#pragma unroll 8
-  for (int tag = first; tag < last; ++tag) total += weight(tag);
-  for (int distance = 1; distance < team.size; distance *= 2) {
-    const float other = __shfl_xor_sync(kAllLanes, total, distance);
-    if (team.rank() & distance) running += other;
-    total += other;
-  }
-  int choice = kPassed;
-#pragma unroll 8
-  for (int tag = first; tag < last; ++tag) {
-    const float share = weight(tag);
-    running += share;
-    if (share > 0) choice = min(choice, running > uniform * total ? tag : kPassed - tag);
-  }
-  choice = team.reduce(choice, Min());
-  return min(choice, kPassed - choice);
-}
-
 // A team with no draw, or with a rejected sequence, comes along to the shuffles.
 SEQLABEL_DEVICE void draw_path(const Scaled& scaled, const CrfSample& call, Team team, int64_t n,
                                int64_t b, bool wanted) {
   const Staged& staged = scaled.staged;
-  const int run = static_cast<int>(divide_up(staged.num_tags, team.size));
-  const int first = team.rank() * run, last = min(first + run, staged.num_tags);
   const float* row = nullptr;  // of F. The first `ahead` has the start factors in it
   const int count = wanted ? staged.sequences[b].count : 0;
   const int steps = Team{kWarp}.reduce(count, Max());
@@ -54,7 +27,7 @@ SEQLABEL_DEVICE void draw_path(const Scaled& scaled, const CrfSample& call, Team
     if (step + 1 < count) next = staged.list_of(b)[step + 1].t;
     const float uniform = static_cast<float>(call.uniforms.at<const double>(n, b, t));
     const float* ahead = scaled.after() + staged.emissions_of(b) + staged.cell(t, 0);
-    const int tag = draw(team, first, counted ? last : first, uniform,
+    const int tag = draw(team, counted ? staged.num_tags : 0, uniform,
                          [&](int j) { return row ? row[j] * ahead[j] : ahead[j]; });
     if (counted) row = staged.narrow.by_row + staged.cell(tag, 0);
     if (counted && team.rank() == 0) call.tags.at<int64_t>(n, b, t) = tag;

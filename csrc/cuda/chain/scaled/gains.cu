@@ -1,24 +1,29 @@
 // The covariances of ../covariance.cu, as passes through the chain Q of markov.cuh.
 //
 // The gain of a step is split into a part for its tag, u[t][j], and a part for its pair. The
-// marginals' backward has only the first. The entropy's gain adds up to -log p(path) with
+// entropy's gain adds up to -log p(path) with
 //
 //   u[t][j] = log(sums[t+1][j] / ahead[t][j])   and   -log F[i][j] for the pair,
 //
-// whose expectations are products with S = -F * log F, the staged surprises. A thread has room
-// for one table, so those take passes of their own. With s = sums[t]:
+// The pairs' expectations are products with S, which is F times their gains. A thread has room for
+// one table, so those take passes of their own. With s = sums[t]:
 //
 //   forward:   p[t] = (p[t-1] / s @ F) * ahead[t]
 //   backward:  v[t] = u[t] + r[t];  r[t-1] = (F @ (ahead[t] * v[t]) + S @ ahead[t]) / s
 //   forward:   m[t] = ((m[t-1] - p[t-1] * r[t-1]) / s @ F + p[t-1] / s @ S) * ahead[t]
 //                     + p[t] * v[t]
 //
-// v[t] and r[t-1] are centred on the mean of v[t] under p[t]. Those means add up to the entropy.
+// v[t] and r[t-1] are centred on the mean of v[t] under p[t]. Those means add up to the result.
 #include "../layouts/layouts.cuh"
 #include "markov.cuh"
 
 namespace seqlabel::cuda {
 namespace {
+
+// An expected gain may be the small difference of large ones, as in a divergence. Its roundings
+// stay within the entropy's bounds up to these sizes of p * v: at one tag, and for a position on
+// average.
+constexpr float kLargestGain = 256, kLargestMeanGain = 16;
 
 template <class Layout>
 class Covariance {
@@ -32,18 +37,24 @@ class Covariance {
 
   SEQLABEL_DEVICE void run() {
     find_marginals();
-    const int passes = !is_entropy() ? 0 : staged_.gradient ? 2 : 1;
+    const int passes = !staged_.pair_gains.by_row ? 0 : staged_.gradient ? 2 : 1;
 #pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) find_surprises(pass == 1);
+    for (int pass = 0; pass < passes; ++pass) find_pair_gains(pass == 1);
     const double total = look_back();
-    if (moments_.entropy && layout_.present && layout_.j == 0) {
-      store(max(total, 0.0), moments_.entropy, layout_.b);
+    const bool is_bounded = moments_.result && !is_entropy();
+    const float size = is_bounded ? layout_.fold(size_, Sum()) : 0;
+    if (layout_.present && layout_.j == 0) {
+      if (moments_.result)
+        store(is_entropy() ? max(total, 0.0) : total, moments_.result, layout_.b);
+      // The log domain can tell whether a gain that is not finite has any probability.
+      const bool is_small = size <= kLargestMeanGain * staged_.sequences[layout_.b].count;
+      if (!isfinite(total) || !is_small) staged_.verdicts[layout_.b].route = Route::exact;
     }
     if (staged_.gradient) push();
   }
 
  private:
-  SEQLABEL_DEVICE bool is_entropy() const { return staged_.surprises.by_row; }
+  SEQLABEL_DEVICE bool is_entropy() const { return staged_.given_gains.is_entropy; }
 
   SEQLABEL_DEVICE void find_marginals() {
     layout_.load(staged_.narrow.forwards);
@@ -59,8 +70,8 @@ class Covariance {
   }
 
   // Leaves S @ ahead[t] in the futures, or else p[t-1] / s @ S in the pasts.
-  SEQLABEL_DEVICE void find_surprises(bool past) {
-    layout_.load(past ? staged_.surprises.forwards : staged_.surprises.backwards);
+  SEQLABEL_DEVICE void find_pair_gains(bool past) {
+    layout_.load(past ? staged_.pair_gains.forwards : staged_.pair_gains.backwards);
     float earlier = 0;
     const auto step = [&](Visit at, float ahead, float sum, float p) {
       const auto all = layout_.exchange({past ? earlier * inverse_of(sum) : ahead}, 0);
@@ -76,19 +87,24 @@ class Covariance {
     layout_.load(staged_.narrow.backwards);
     double total = 0;
     float r = 0, later_inverse = 1;
-    const auto step = [&](Visit at, float ahead, float sum, float p, float given) {
+    const auto step = [&](Visit at, float ahead, float sum, float p, float given, float of_pairs) {
       const float inverse = inverse_of(sum), share = (at.t == first_ ? p : ahead) * later_inverse;
-      const float v = r + (!is_entropy() ? given : share > 0 ? -logf(share) : 0);
+      // Where no path goes on, gains count for nothing. Only +inf would show had that 0
+      // underflowed.
+      if (ahead == 0 && given != kInfinity) given = 0;
+      const float v = r + (is_entropy() ? (share > 0 ? -logf(share) : 0) : given);
       const auto all = layout_.exchange({ahead * v}, p * v);
       if (!at.counted) return;
-      r = (all.products[0] + (is_entropy() ? given : 0)) * inverse - all.sum;
+      r = (all.products[0] + of_pairs) * inverse - all.sum;
       later_inverse = inverse;
       total += all.sum;
+      size_ += fabsf(p * v) <= kLargestGain ? fabsf(p * v) : kInfinity;
       layout_.write(staged_.gains, at.t, v - all.sum);
       layout_.write(moments_.futures, at.t, at.t == first_ ? 0 : r);
     };
     layout_.template walk<Way::backwards>(step, scaled_.after(), scaled_.before, moments_.marginals,
-                                          is_entropy() ? moments_.futures : staged_.gains);
+                                          staged_.given_gains.tags ? staged_.gains : nullptr,
+                                          staged_.pair_gains.by_row ? moments_.futures : nullptr);
     return total;
   }
 
@@ -122,6 +138,7 @@ class Covariance {
   const Moments& moments_;
   Layout& layout_;
   const int first_;
+  float size_ = 0;  // the sum of |p * v|
 };
 
 template <class Layout>
@@ -140,8 +157,8 @@ Pairs push_gains(const Scaled& scaled, const Moments& moments, Context& context)
   const Staged& staged = scaled.staged;
   return {{{moments.futures, scaled.after(), staged.narrow.by_row},
            {scaled.before, staged.gains, staged.narrow.by_row},
-           {scaled.before, scaled.after(), staged.surprises.by_row}},
-          staged.surprises.by_row ? 3 : 2};
+           {scaled.before, scaled.after(), staged.pair_gains.by_row}},
+          staged.pair_gains.by_row ? 3 : 2};
 }
 
 }  // namespace seqlabel::cuda

@@ -38,11 +38,11 @@ void run_forward_backward(const Scaled& scaled, const Reading& reading, Context&
 struct Moments {
   float* marginals = nullptr;
   float* futures = nullptr;
-  float* pasts = nullptr;  // for the entropy's gradient
-  View<1> entropy;         // optional
+  float* pasts = nullptr;  // for the gradient of gains of pairs
+  View<1> result;          // optional
 };
 
-// With the staged surprises, the entropy and its gradient. Without, the marginals' backward.
+// The expected gain, which may be the entropy, and its gradient.
 Pairs push_gains(const Scaled& scaled, const Moments& moments, Context& context);
 
 void draw_paths(const Scaled& scaled, const CrfSample& call, Context& context);
