@@ -24,7 +24,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.c' -
                                                     -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-slow test-install $(OTHER_BUILDS) $(OTHER_PYTHONS) fuzz bench bench-taggers
-.PHONY: bench-recurrent lint surface environment
+.PHONY: bench-queries bench-recurrent lint surface environment
 .NOTPARALLEL:
 
 demo: environment
@@ -50,10 +50,17 @@ bench: environment
 	$(PYTHON) -m benchmarks $(ARGS)
 
 bench-recurrent: environment
-	$(PYTHON) -m benchmarks.recurrent $(ARGS)
+	$(PYTHON) -m benchmarks --suite=recurrent $(ARGS)
 
 bench-taggers: environment
-	$(PYTHON) -m benchmarks.taggers $(ARGS)
+	$(PYTHON) -m benchmarks --suite=taggers $(ARGS)
+
+# Renews their page of figures, on a processor with AVX-512.
+bench-queries: environment
+	$(PYTHON) -m benchmarks --suite queries --backend avx512
+	$(PYTHON) -m benchmarks --suite queries --backend avx2
+	{ cat build/benchmarks/queries-avx512.md; echo; cat build/benchmarks/queries-avx2.md; } \
+	  > docs/figures/queries.md
 
 lint: environment
 	$(PYTHON) -m ruff check .

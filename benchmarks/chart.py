@@ -8,9 +8,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
 
 from benchmarks import environment
-from benchmarks.cases import OPERATIONS, OURS, axes, threads_label
-from benchmarks.results import Row, Run
-from benchmarks.tables import TIMES, duration, ratio
+from benchmarks.results import OURS, Row, Run
+from benchmarks.tables import TIMES, duration, ratio, threads_label
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PEERS = {
@@ -29,40 +28,37 @@ LABEL_ROOM = 4
 
 def draw(run: Run, path: Path) -> bool:
     """Draws the lowest thread count. Returns False, and writes nothing, if no peer was timed."""
-    rows = [row for row in run.rows_of("peers") if _leads(row)]
+    rows = [row for row in run.rows if row.suite == "peers" and row.leads()]
     if not rows:
         return False
     threads = min(row.threads for row in rows)
     rows = [row for row in rows if row.threads == threads]
-    panels = [chosen for name in OPERATIONS if (chosen := [r for r in rows if r.operation == name])]
+    titles = dict.fromkeys(row.title for row in rows)
+    panels = [[row for row in rows if row.title == title] for title in titles]
     columns = min(2, len(panels))
     lines = -(-len(panels) // columns)
     height = 1.2 + lines * (1 + 0.5 * max(map(len, panels)))
     figure = Figure(figsize=(11, height), layout="constrained")
-    leads = [1, *(lead for row in rows for lead in _leads(row).values())]
+    leads = [1, *(lead for row in rows for lead in row.leads().values())]
     for index, panel_rows in enumerate(panels, start=1):
         panel = figure.add_subplot(lines, columns, index)
         _draw_bars(panel, panel_rows)
         _draw_axes(panel, panel_rows, min(leads) / 1.2, max(leads) * LABEL_ROOM)
     where = environment.hardware(run.environment)
-    where += "" if run.on_gpu else f", {threads_label(threads)}"
+    where += "" if run.environment["gpu"] else f", {threads_label(threads)}"
     figure.suptitle(f"How many times faster {OURS} is than each peer\n{where}", parse_math=False)
-    shown = [PEERS[peer] for peer in PEERS if any(peer in _leads(row) for row in rows)]
+    shown = [PEERS[peer] for peer in PEERS if any(peer in row.leads() for row in rows)]
     handles = [Patch(label=label, color=colour) for label, colour in shown]
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
     return True
 
 
-def _leads(row: Row) -> dict[str, float]:
-    return {peer: lead for peer in row.peers() if (lead := row.lead_over(peer))}
-
-
 def _draw_bars(panel: Axes, rows: list[Row]) -> None:
     """Bars start at 1, so a peer's win points to the left."""
-    thickness = 0.8 / max(2, *(len(_leads(row)) for row in rows))
+    thickness = 0.8 / max(2, *(len(row.leads()) for row in rows))
     for line, row in enumerate(rows):
-        leads = _leads(row)
+        leads = row.leads()
         for slot, (peer, lead) in enumerate(leads.items()):
             y = line + (slot - (len(leads) - 1) / 2) * thickness
             panel.barh(y, lead - 1, thickness * 0.9, left=1, color=PEERS[peer][1])
@@ -71,11 +67,10 @@ def _draw_bars(panel: Axes, rows: list[Row]) -> None:
 
 
 def _draw_axes(panel: Axes, rows: list[Row], low: float, high: float) -> None:
-    operation = rows[0].operation
-    panel.set_title(OPERATIONS[operation], loc="left", fontweight="bold", fontsize=11)
-    labels = [f"{row.shape}\n{duration(row.figures[OURS].value)}" for row in rows]
+    panel.set_title(rows[0].title, loc="left", fontweight="bold", fontsize=11)
+    labels = [f"{row.place}\n{duration(row.figures[OURS].value)}" for row in rows]
     panel.set_yticks(range(len(rows)), labels, fontsize=9)
-    panel.set_ylabel(f"({', '.join(axes(operation))}) and our time")
+    panel.set_ylabel("Shape and our time")
     panel.set_ylim(len(rows) - 0.5, -0.5)
     panel.set_xscale("log")
     panel.set_xlim(low, high)

@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import metadata
@@ -13,8 +13,14 @@ from typing import Any
 
 from benchmarks.tables import escape
 
+_PEERS = ["pytorch-crf", "jax", "torch-struct", "python-crfsuite", "transformers"]
+_PEERS_ON = {
+    "cpu": ["numba", "librosa", "hmmlearn", "onnxruntime", "seqeval"],
+    "cuda": ["liger-kernel", "quack-kernels"],
+}
 
-def describe(device: str = "cpu", packages: Iterable[str] = ()) -> dict[str, Any]:
+
+def describe(device: str = "cpu") -> dict[str, Any]:
     """The environment as JSON data. A package that is not installed has the version None."""
     # Imported here so that a report can be redone without torch.
     import torch
@@ -29,11 +35,11 @@ def describe(device: str = "cpu", packages: Iterable[str] = ()) -> dict[str, Any
         "cores": os.cpu_count(),
         "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
         "device": device,
-        "backend": _name_of(sf.backend(device)),
+        "backend": sf.backend(device),
         "versions": {
             "Python": platform.python_version(),
             "torch": str(torch.__version__),
-            **{name: _version(name) for name in packages},
+            **{name: _version(name) for name in _PEERS + _PEERS_ON[device]},
         },
     }
 
@@ -81,9 +87,3 @@ def _output(*command: str) -> str | None:
         ).strip()
     except (OSError, subprocess.CalledProcessError):
         return None
-
-
-def _name_of(backend: str) -> str:
-    """`sf.backend` has one name for both kinds of pure PyTorch."""
-    is_forced = os.environ.get("SEQLABEL_FAST_BACKEND") == backend
-    return "fallback" if backend == "reference" and not is_forced else backend

@@ -1,4 +1,4 @@
-"""What the machine can do at best: multiply-adds and copied bytes a second."""
+"""What the machine can do at best: its rate of float32 multiply-adds."""
 
 import ctypes
 import os
@@ -6,41 +6,45 @@ import shlex
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.contenders.base import wait_for_torch
-from benchmarks.results import VECTOR_LANES, Limits
-from benchmarks.timing import Effort, Task, measure
+import seqlabel_fast as sf
+from benchmarks.case import wait_for_torch
+from benchmarks.results import Figure
+from benchmarks.timing import Task, measure
 
+PEAK = "at the peak"  # Its ratio to our time is our share of the peak.
+VECTOR_LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
 ISA_FLAGS = {"avx512": ["-mavx512f"], "avx2": ["-mavx2", "-mfma"]}
 # Some 10 ms, beside which starting the threads costs little.
 STEPS = 4_000_000
 GPU_MATRIX_SIDE = 8192
-# Far more than any cache holds.
-COPIED_BYTES = 256 << 20
 
 
-def measure_limits(device: str, backend: str, threads: int, effort: Effort) -> Limits:
-    if device == "cuda":
-        matrix = torch.randn(GPU_MATRIX_SIDE, GPU_MATRIX_SIDE, device=device)
-        multiply_adds = _best_rate(GPU_MATRIX_SIDE**3, lambda: matrix @ matrix, effort)
-    else:
-        multiply_adds = _cpu_multiply_adds(backend, threads, effort)
-    source, copy = (torch.ones(COPIED_BYTES // 4, device=device) for _ in range(2))
-    copied = _best_rate(2 * COPIED_BYTES, lambda: copy.copy_(source), effort)
-    return Limits(threads, multiply_adds, copied)
+def at_the_peak(multiply_adds: float, device: str) -> Figure:
+    """The time that so many would take on the present number of threads."""
+    return Figure(multiply_adds / _peak(device, torch.get_num_threads()))
 
 
-def _best_rate(work: int, call: Callable[[], object], effort: Effort) -> float:
+@cache
+def _peak(device: str, threads: int) -> float:
+    if device == "cpu":
+        return _cpu_multiply_adds(sf.backend(), threads)
+    matrix = torch.randn(GPU_MATRIX_SIDE, GPU_MATRIX_SIDE, device=device)
+    return _best_rate(GPU_MATRIX_SIDE**3, lambda: matrix @ matrix)
+
+
+def _best_rate(work: int, call: Callable[[], object]) -> float:
     wait_for_torch(call())
     # Noise can only lower a rate, and a limit that is too low would flatter the kernels.
-    return work / min(measure({"limit": Task(call, wait_for_torch)}, effort)["limit"].samples)
+    return work / min(measure({"limit": Task(call, wait_for_torch)})["limit"].samples)
 
 
-def _cpu_multiply_adds(backend: str, threads: int, effort: Effort) -> float:
+def _cpu_multiply_adds(backend: str, threads: int) -> float:
     """From a loop in C, since even a tuned matrix product stays short of the peak."""
     loop = _compile(backend).multiply_adds
     loop.argtypes = [ctypes.c_long, ctypes.c_float, ctypes.POINTER(ctypes.c_float)]
@@ -50,7 +54,7 @@ def _cpu_multiply_adds(backend: str, threads: int, effort: Effort) -> float:
         def on_every_thread() -> int:
             return sum(pool.map(lambda _: loop(STEPS, 0.5, ctypes.c_float()), range(threads)))
 
-        return _best_rate(on_every_thread(), on_every_thread, effort)
+        return _best_rate(on_every_thread(), on_every_thread)
 
 
 def _compile(backend: str) -> ctypes.CDLL:

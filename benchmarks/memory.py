@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.contenders.base import UnfitError
+from benchmarks.case import UnfitError
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD = -1

@@ -1,33 +1,38 @@
-"""What a run measured, as it is kept in JSON. Needs no torch."""
+"""What a run measured, as it is kept in JSON. Every suite gives rows of the one kind."""
 
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from benchmarks.cases import COPY, OURS, OURS_GRAPHED, Shape, Unit
-
-VECTOR_LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
+OURS = "seqlabel_fast"
+GRAPHED = "-graphed"  # ends the label of a call that is replayed as a CUDA graph
 # Whole pages are counted, and malloc and Python keep a few in hand.
 MEMORY_RESOLUTION = 64_000
 
+# `tokens` is seconds a token, shown as a rate. A `number`, such as an F1, gets no ratio.
+Unit = Literal["seconds", "tokens", "bytes", "number"]
 
-@dataclass
-class Limits:
-    """Rates a second. A copy counts the bytes that it reads and those that it writes."""
 
-    threads: int
-    multiply_adds: float
-    copied_bytes: float
+class Target(NamedTuple):
+    """A goal for one figure of a row divided by another. The rows that share it meet it or not."""
+
+    name: str
+    goal: float
+    label: str
+    base: str = OURS
+    at_most: bool = False
+    of_mean: bool = False  # the geometric mean of those rows, and not each of them
+    least: float = 0  # a row counts only if its figure for `label` is above this
 
 
 @dataclass
 class Figure:
-    """One entry's median seconds or peak bytes, and the error that its check found."""
+    """A contender's median seconds, peak bytes or score, and the error that its check found."""
 
     value: float
-    error: float
-    spread: float = 0.0
+    error: float = 0.0
+    spread: float | None = None
     samples: list[float] = field(default_factory=list)
 
 
@@ -36,60 +41,56 @@ class Row:
     """A measured case. Each of its labels is in `figures`, or in `missing` with the reason."""
 
     suite: str
-    operation: str
-    shape: Shape
+    title: str
+    place: str
     threads: int
     unit: Unit
     labels: list[str]
-    tokens: int = 0  # Without padding and ignored rows.
+    peers: list[str] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
     figures: dict[str, Figure] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
 
-    def ratio(self, numerator: str, denominator: str) -> float | None:
-        if not (self.resolves(numerator) and self.resolves(denominator)):
+    def ratio(self, label: str, base: str) -> float | None:
+        if self.unit == "number" or not (self.resolves(label) and self.resolves(base)):
             return None
-        return self.figures[numerator].value / self.figures[denominator].value
+        return self.figures[label].value / self.figures[base].value
 
     def resolves(self, label: str) -> bool:
         """Whether it has a figure, and one large enough to compare."""
-        least = MEMORY_RESOLUTION if self.unit == "bytes" else 0
-        return label in self.figures and self.figures[label].value >= least
+        is_bytes = self.unit == "bytes"
+        return label in self.figures and (
+            not is_bytes or self.figures[label].value >= MEMORY_RESOLUTION
+        )
 
-    def peers(self) -> list[str]:
-        return [label for label in self.labels if label not in (OURS, OURS_GRAPHED, COPY)]
+    def against_first(self, label: str) -> float | None:
+        """A graphed peer meets our graphed call."""
+        first = self.labels[0]
+        is_graphed_peer = label in self.peers and label.endswith(GRAPHED)
+        return self.ratio(label, first + GRAPHED if is_graphed_peer else first)
 
-    def lead_over(self, peer: str) -> float | None:
-        """The peer's figure divided by ours. A graphed peer meets our graphed call."""
-        return self.ratio(peer, OURS_GRAPHED if peer.endswith("-graphed") else OURS)
+    def leads(self) -> dict[str, float]:
+        return {peer: lead for peer in self.peers if (lead := self.against_first(peer))}
 
 
 @dataclass
 class Run:
     command: str
     quick: bool
-    environment: dict[str, Any]
-    limits: list[Limits]
-    rows: list[Row]
+    environment: dict[str, Any] = field(default_factory=dict)
+    suites: dict[str, str] = field(default_factory=dict)  # each one's docstring
+    rows: list[Row] = field(default_factory=list)
 
-    @property
-    def on_gpu(self) -> bool:
-        return self.environment["device"] == "cuda"
-
-    def rows_of(self, suite: str, *operations: str) -> list[Row]:
-        rows = [row for row in self.rows if row.suite == suite]
-        return [row for row in rows if not operations or row.operation in operations]
-
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=1) + "\n"
 
     @classmethod
     def load(cls, path: Path) -> "Run":
         run = cls(**json.loads(path.read_bytes()))
-        run.limits = [Limits(**fields) for fields in vars(run)["limits"]]
         run.rows = [_row(**fields) for fields in vars(run)["rows"]]
         return run
 
 
-def _row(shape: list[int], figures: dict[str, Any], **others: Any) -> Row:
+def _row(targets: list[Any], figures: dict[str, Any], **others: Any) -> Row:
     loaded = {label: Figure(**fields) for label, fields in figures.items()}
-    return Row(shape=tuple(shape), figures=loaded, **others)
+    return Row(targets=[Target(*target) for target in targets], figures=loaded, **others)

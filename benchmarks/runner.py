@@ -1,25 +1,19 @@
-"""Runs cases in fresh processes, one after another.
+"""Runs the cases in fresh processes, one after another.
 
 JAX fixes its thread count and torch its instruction set when they start, so each thread count gets
-a process. Memory gets another, since measuring it changes how malloc behaves.
+a process. So does each way of setting malloc, which cannot be undone.
 """
 
 import os
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
-from itertools import groupby
 from multiprocessing import get_context
 from pathlib import Path
-from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks import timing
-from benchmarks.cases import Case, Selection, threads_label
-from benchmarks.results import Row, Run
-from benchmarks.tables import duration, size
+from benchmarks.results import Run
+from benchmarks.suites import named
 
 BUILD = Path(__file__).parents[1] / "build"
 PEERS_ON_AVX2 = {
@@ -32,33 +26,36 @@ PEERS_ON_AVX2 = {
 }
 
 
-class SetupError(Exception):
-    """The device or backend that was asked for is not to be had."""
+class Process(NamedTuple):
+    """What the cases that share one have in common."""
+
+    threads: int
+    holds_pages: bool = True
+    measures_memory: bool = False
 
 
-def run_cases(
-    cases: Sequence[Case], selection: Selection, backend: str | None, run: Run
-) -> Iterator[None]:
-    """Fills in `run`, and pauses after each case so that the caller can save it."""
-    device, effort = selection.device, timing.QUICK if selection.quick else timing.FULL
-    start = perf_counter()
-    for (in_bytes, threads), group in groupby(sorted(cases, key=_process_of), _process_of):
-        setup = (device, backend, threads)
-        with ProcessPoolExecutor(1, get_context("spawn"), _configure, setup) as process:
-            run.environment = run.environment or _describe(process, device)
-            if not in_bytes:
-                in_use = run.environment["backend"]
-                run.limits.append(_ask(process, "limits", device, in_use, threads, effort))
-            for case in group:
-                count = f"[{len(run.rows) + 1}/{len(cases)}, {perf_counter() - start:.0f} s]"
-                _say(f"{count} {case.suite}, {case.operation} {case.shape}, ", end="")
-                run.rows.append(_ask(process, "measure_case", case, device, effort))
-                _say(_progress(run.rows[-1]))
-                yield
+Plan = dict[Process, list[str]]  # the suites that have cases for each
 
 
-def _process_of(case: Case) -> tuple[bool, int]:
-    return case.unit == "bytes", case.threads
+def run_suites(options: Namespace, run: Run) -> Run:
+    """The first process looks through all the suites, and finds which others are needed."""
+    first = Process(min(options.threads))
+    run, plan = _in_a_new_process(options, run, first, named(options.suite))
+    for process in sorted(plan.keys() - {first}):
+        run, _ = _in_a_new_process(options, run, process, plan[process])
+    return run
+
+
+def _in_a_new_process(*arguments: Any) -> tuple[Run, Plan]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_work, *arguments).result()
+
+
+def _work(options: Namespace, run: Run, process: Process, suites: list[str]) -> tuple[Run, Plan]:
+    _configure(options.device, options.backend, process.threads)
+    from benchmarks import worker  # torch reads the environment as it is imported
+
+    return run, worker.measure_share(options, run, process, suites)
 
 
 def _configure(device: str, backend: str | None, threads: int) -> None:
@@ -83,30 +80,3 @@ def _preference(cpu: int) -> tuple[bool, int]:
     """A core each before any is shared. Hybrid processors number their fast cores first."""
     siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
     return siblings.exists() and int(re.split("[,-]", siblings.read_text())[0]) != cpu, cpu
-
-
-def _describe(process: ProcessPoolExecutor, device: str) -> dict[str, Any]:
-    try:
-        return _ask(process, "describe", device)
-    except ValueError as error:
-        raise SetupError(error) from error
-
-
-def _ask(process: ProcessPoolExecutor, function: str, *arguments: Any) -> Any:
-    return process.submit(_work, function, *arguments).result()
-
-
-def _work(function: str, *arguments: Any) -> Any:
-    # By name, so that this process never pays for importing torch.
-    return getattr(import_module("benchmarks.worker"), function)(*arguments)
-
-
-def _progress(row: Row) -> str:
-    show = duration if row.unit == "seconds" else size
-    texts = {label: show(figure.value) for label, figure in row.figures.items()} | row.missing
-    listed = ", ".join(f"{label} {texts[label]}" for label in row.labels)
-    return f"{threads_label(row.threads)}: {listed}"
-
-
-def _say(text: str, end: str = "\n") -> None:
-    print(text, end=end, file=sys.stderr, flush=True)

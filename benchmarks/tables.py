@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-QUICK_NOTE = "**A quick run: its few samples prove nothing about speed.**"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> str:
@@ -25,6 +24,10 @@ def number(value: float) -> str:
         return f"{value:g}"
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def threads_label(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def ratio(value: float) -> str:

@@ -1,101 +1,128 @@
 """Measures cases in this process: builds each contender, checks its result, then measures it."""
 
-from collections.abc import Iterator
+import inspect
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from benchmarks import environment, memory, timing
-from benchmarks.cases import COPY, OURS, Case, Entry
-from benchmarks.checks import Check, check_for, tolerance
-from benchmarks.contenders import PACKAGES, build
-from benchmarks.contenders.base import Contender, UnfitError
-from benchmarks.inputs import generate
-from benchmarks.limits import measure_limits
-from benchmarks.results import Figure, Limits, Row
+from benchmarks import environment, memory, report, timing
+from benchmarks.case import Case, Contender, UnfitError, WrongResultError
+from benchmarks.results import Figure, Row, Run
+from benchmarks.runner import Plan, Process
+from benchmarks.suites import SUITES
 
 
-class WrongResultError(Exception):
-    """A contender's result failed its check."""
+class DisagreementError(WrongResultError):
+    """Two contenders differ, and either may be the wrong one."""
 
 
-def describe(device: str) -> dict[str, Any]:
-    if device == "cuda" and not torch.cuda.is_available():
+def measure_share(options: Namespace, run: Run, process: Process, suites: list[str]) -> Plan:
+    """Adds this process's rows to `run`. Returns the plan for all the cases."""
+    if options.device == "cuda" and not torch.cuda.is_available():
         raise ValueError("expected a CUDA device, but torch finds none; use --device cpu")
-    return environment.describe(device, PACKAGES[device])
+    run.environment = run.environment or environment.describe(options.device)
+    if process.holds_pages:
+        memory.hold_freed_pages(one_arena=process.measures_memory)
+    plan: Plan = {}
+    for suite in suites:
+        run.suites[suite] = inspect.getdoc(_function_of(suite)) or suite
+        for case in cases_of(suite, options):
+            own = Process(case.threads, case.holds_pages, case.unit == "bytes")
+            plan[own] = [*dict.fromkeys([*plan.get(own, []), suite])]
+            if own == process:
+                print(f"{suite}, {case.title}, {case.place}: ", end="", file=sys.stderr, flush=True)
+                run.rows.append(measure_case(suite, case, options.device))
+                print(report.progress(run.rows[-1]), file=sys.stderr, flush=True)
+                report.save(run, report.path_of(run, options, is_whole=False))
+    return plan
 
 
-def limits(device: str, backend: str, threads: int, effort: timing.Effort) -> Limits:
-    torch.set_num_threads(threads)
-    return measure_limits(device, backend, threads, effort)
+def cases_of(suite: str, options: Namespace) -> Iterator[Case]:
+    """With the run's threads, effort and choice of peers."""
+    for case in _function_of(suite)(options):
+        unwanted = {*case.peers} - {*(options.peer or case.peers)}
+        yield case._replace(
+            contenders={k: build for k, build in case.contenders.items() if k not in unwanted},
+            threads=case.threads or min(options.threads),
+            effort=timing.QUICK if options.quick else case.effort,
+        )
 
 
-def measure_case(case: Case, device: str, effort: timing.Effort) -> Row:
-    # Page faults would make a time depend on the cases before it, and they cost the peers most.
-    memory.hold_freed_pages(one_arena=case.unit == "bytes")
-    torch.set_num_threads(case.threads)
-    with torch.inference_mode(case.operation == "decode"):  # which speeds up pytorch-crf's loop
-        return _measure(case, device, effort)
+def _function_of(suite: str) -> Any:
+    return resolve_name(f"benchmarks.{SUITES[suite]}")
 
 
-def _measure(case: Case, device: str, effort: timing.Effort) -> Row:
-    row = Row(case.suite, case.operation, case.shape, case.threads, case.unit, list(case.entries))
-    problems = dict.fromkeys(entry.problem for entry in case.entries.values())
-    inputs = {problem: generate(problem, device) for problem in problems}
-    checks = {problem: check_for(problem, inputs[problem]) for problem in problems}
-    row.tokens = int(next(iter(inputs.values())).mask.sum())
-    tasks, errors = {}, {}
-    for label, entry in case.entries.items():
-        with _noting_failure(row, label, entry):
-            torch.cuda.empty_cache()  # JAX has an allocator of its own, and needs the room
-            contender = build(entry.contender, entry.problem.operation, inputs[entry.problem])
-            verify = partial(_verify, entry, checks[entry.problem], contender)
-            if case.unit == "bytes":
-                results, peak = memory.peak_bytes(contender.call, _tiny(entry, device).call, device)
-                row.figures[label] = Figure(peak, verify(results))
-            else:
-                set_threads = partial(torch.set_num_threads, entry.threads or case.threads)
-                set_threads()
-                errors[label] = verify(contender.call())
-                tasks[label] = timing.Task(contender.call, contender.wait, set_threads)
-    for label, times in timing.measure(tasks, effort).items():
-        row.figures[label] = Figure(times.median, errors[label], times.spread, times.samples)
+def measure_case(suite: str, case: Case, device: str) -> Row:
+    labels, threads = [*case.contenders], case.threads or torch.get_num_threads()
+    peers = [label for label in labels if label in case.peers]
+    row = Row(suite, case.title, case.place, threads, case.unit, labels, peers, [*case.targets])
+    tasks, counts, errors, first = {}, {}, {}, []
+    with case.context():
+        for label, build in case.contenders.items():
+            with _noting_failure(row, label):
+                torch.cuda.empty_cache()  # JAX has an allocator of its own, and needs the room
+                torch.set_num_threads(threads)
+                if isinstance(contender := build(), Figure):
+                    row.figures[label] = contender
+                    continue
+                verify = partial(_verify, row, label, contender, first)
+                prepare = partial(torch.set_num_threads, contender.threads or threads)
+                prepare()
+                if case.unit == "bytes":
+                    results, peak = memory.peak_bytes(contender.call, contender.tiny, device)
+                    row.figures[label] = Figure(peak, verify(results))
+                else:
+                    errors[label], counts[label] = verify(contender.call()), contender.count
+                    tasks[label] = timing.Task(contender.call, contender.wait, prepare)
+        for label, times in timing.measure(tasks, case.effort).items():
+            each = timing.Timing([seconds / counts[label] for seconds in times.samples])
+            row.figures[label] = Figure(each.median, errors[label], each.spread, each.samples)
     return row
 
 
-def _verify(entry: Entry, check: Check, contender: Contender, results: Any) -> float:
+def _verify(row: Row, label: str, contender: Contender, first: list[Any], results: Any) -> float:
+    """`first` keeps the results that those without a check of their own are compared with."""
     contender.wait(results)
-    error = 0.0 if entry.contender == COPY else check(contender.read(results))
-    allowed = tolerance(entry.contender, entry.problem)
-    if not error <= allowed:
-        raise WrongResultError(
-            f"{entry.contender} is off by {error:.2g} (at most {allowed:.2g}) on {entry.problem}"
+    results = contender.read(results)
+    if contender.check:
+        error = float(contender.check(results))
+    else:
+        first[:] = first or [tensor.detach().clone() for tensor in results]
+        error = _distance(first, results)
+    if not error <= contender.tolerance:
+        raise (WrongResultError if contender.check else DisagreementError)(
+            f"{label} is off by {error:.2g} (at most {contender.tolerance:.2g}) "
+            f"in {row.title}, {row.place}"
         )
     return error
 
 
-def _tiny(entry: Entry, device: str) -> Contender:
-    problem = entry.problem._replace(shape=(2,) * len(entry.problem.shape))
-    return build(entry.contender, problem.operation, generate(problem, device))
+@torch.no_grad()
+def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
+    """The largest difference, as a share of its tensor's largest entry. It keeps a NaN."""
+    pairs = zip(first, second, strict=True)
+    shares = [(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in pairs]
+    return torch.stack(shares).max().item()
 
 
 @contextmanager
-def _noting_failure(row: Row, label: str, entry: Entry) -> Iterator[None]:
+def _noting_failure(row: Row, label: str) -> Iterator[None]:
     """A peer's failure goes into the report. Ours stops the run."""
     try:
         yield
+    except ModuleNotFoundError as failure:
+        row.missing[label] = f"not installed: {failure.name}"
+    except UnfitError as failure:
+        row.missing[label] = str(failure)
     except Exception as failure:
-        if entry.contender.startswith(OURS) and not isinstance(failure, UnfitError):
+        if label not in row.peers or isinstance(failure, DisagreementError):
             raise
-        row.missing[label] = _reason(failure)
-
-
-def _reason(failure: Exception) -> str:
-    if isinstance(failure, ModuleNotFoundError):
-        return "not installed"
-    if isinstance(failure, UnfitError):
-        return str(failure)
-    first_line = str(failure).strip().partition("\n")[0]
-    return f"failed: {type(failure).__name__}: {first_line}"
+        first_line = str(failure).strip().partition("\n")[0]
+        row.missing[label] = f"failed: {type(failure).__name__}: {first_line}"

@@ -1,27 +1,30 @@
 """Scores and times a Hugging Face token classifier: as a `Tagger`, by argmax and in `pipeline`."""
 
-import argparse
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from pathlib import Path
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 from benchmarks.annotating.spans import Marks, entities, f1, locate
-from benchmarks.tables import table
+from benchmarks.case import Case
+from benchmarks.results import Figure
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import Reader
 from seqlabel_fast.taggers import Tagger
 
 STRATEGIES = ("simple", "first", "average", "max")
-WNUT_TYPES = "person=PER,location=LOC,corporation=ORG,group=ORG"
 _BATCH_SIZES = (1, 8)  # of `pipeline`: its default, and one that pads
 _TURN = 50  # sentences that each contender is timed on before the next has its turn
 _RESAMPLES = 1000
+_ARGMAX, _TAG, _ANNOTATE = "Argmax, gold tokens", "`tag`, gold tokens", "`annotate`"
+_DECODERS = [_ARGMAX, _TAG, _ANNOTATE, *(f"`pipeline`, {name}" for name in STRATEGIES)]
+_TIMED = [_ANNOTATE, *(f"`pipeline`, batch_size={size}" for size in _BATCH_SIZES)]
+_COLUMNS = ["F1", "Lead of `annotate`, from", "to", "Ill-formed entities", "of"]
 
 
 class Answer(NamedTuple):
@@ -31,32 +34,44 @@ class Answer(NamedTuple):
     ill_formed: int
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--types", default=WNUT_TYPES, help="the file's types as the model's; others do not count"
-    )
-    parser.add_argument("--scored", type=int, help="a sample of so many sentences; by default all")
-    parser.add_argument("--timed", type=int, default=100, help="likewise")
+def cases(options: Namespace) -> Iterator[Case]:
+    """A Hugging Face token classifier: as a `Tagger`, by argmax and in `pipeline`.
 
-
-def report(model: str, test: Path, types: str, scored: int | None, timed: int) -> str:
-    sentences = [(x.tokens, x.tags) for x in Reader().read(test)]
+    The lead of `annotate` in F1 is the 95% interval of a paired bootstrap over sentences.
+    """
+    sentences = [(x.tokens, x.tags) for x in Reader().read(options.test)]
     random.Random(0).shuffle(sentences)
+    scored, timed = sentences[: options.scored], sentences[: options.timed]
+    loaded, case = cache(partial(_load, options.model)), partial(Case, holds_pages=False)
+
+    @cache
+    def scores() -> dict[str, list[float]]:
+        return _accuracy(*loaded(), scored, dict(x.split("=") for x in options.types.split(",")))
+
+    def score(name: str, column: int) -> Figure:
+        return Figure(scores()[name][column])
+
+    for name in _DECODERS if scored else []:
+        columns = {label: partial(score, name, index) for index, label in enumerate(_COLUMNS)}
+        yield case(f"On {len(scored)} sentences", name, columns, unit="number")
+    seconds = cache(lambda: _speed(*loaded(), [" ".join(tokens) for tokens, _ in timed]))
+    if timed:
+        times = {name: lambda name=name: Figure(seconds()[name]) for name in _TIMED}
+        yield case("Time for a sentence", f"{len(timed)} sentences", times)
+
+
+def _load(model: str) -> tuple[Tagger, Any]:
     tagger = Tagger.from_pretrained(model)
     classifier = tagger._model.classifier
-    pipeline = transformers.pipeline(
+    return tagger, transformers.pipeline(
         "token-classification", classifier.network, tokenizer=classifier.tokenizer, device="cpu"
     )
-    tables = []
-    if sentences[:scored]:
-        mapping = dict(pair.split("=") for pair in types.split(","))
-        tables.append(_accuracy(tagger, pipeline, sentences[:scored], mapping))
-    if sentences[:timed]:
-        tables.append(_speed(tagger, pipeline, [" ".join(x) for x, _ in sentences[:timed]]))
-    return "\n\n".join(tables)
 
 
-def _accuracy(tagger: Tagger, pipeline: Any, sentences: list[Any], types: Mapping[str, str]) -> str:
+def _accuracy(
+    tagger: Tagger, pipeline: Any, sentences: list[Any], types: Mapping[str, str]
+) -> dict[str, list[float]]:
+    """Each decoder's `_COLUMNS`."""
     texts = [" ".join(tokens) for tokens, _ in sentences]
     gold = [
         {
@@ -68,35 +83,32 @@ def _accuracy(tagger: Tagger, pipeline: Any, sentences: list[Any], types: Mappin
     ]
     answers = {
         **_by_words(tagger, texts, [tokens for tokens, _ in sentences]),
-        "`annotate`": _annotated(tagger, texts),
+        _ANNOTATE: _annotated(tagger, texts),
         **dict(_by_pipeline(pipeline, texts, tagger.scheme)),
     }
     counted = {
         name: [{x for x in answer.entities if x[2] in types.values()} for answer in found]
         for name, found in answers.items()
     }
-    rows = [
-        [
-            name,
-            f"{f1(gold, counted[name]):.2f}",
-            _lead(gold, counted["`annotate`"], counted[name]) if name != "`annotate`" else "",
-            f"{sum(x.ill_formed for x in found)} of {sum(len(x.entities) for x in found)}",
+    return {
+        name: [
+            f1(gold, counted[name]),
+            *_lead(gold, counted[_ANNOTATE], counted[name]),
+            sum(x.ill_formed for x in found),
+            sum(len(x.entities) for x in found),
         ]
         for name, found in answers.items()
-    ]
-    header = [f"{len(texts)} sentences", "F1", "Lead of `annotate`, 95%", "Ill-formed entities"]
-    return table(header, rows)
+    }
 
 
-def _lead(gold: list[Marks], ours: list[Marks], theirs: list[Marks]) -> str:
-    """The interval of a paired bootstrap over sentences."""
+def _lead(gold: list[Marks], ours: list[Marks], theirs: list[Marks]) -> tuple[float, float]:
     rng, leads = random.Random(0), []
     for _ in range(_RESAMPLES):
         drawn = rng.choices(range(len(gold)), k=len(gold))
         truth, mine, other = ([marks[at] for at in drawn] for marks in (gold, ours, theirs))
         leads.append(f1(truth, mine) - f1(truth, other))
     leads.sort()
-    return f"{leads[_RESAMPLES // 40]:+.1f} to {leads[-_RESAMPLES // 40]:+.1f}"
+    return leads[_RESAMPLES // 40], leads[-_RESAMPLES // 40]
 
 
 def _answer(text: str, offsets: Any, tags: list[str], found: Marks, scheme: str | None) -> Answer:
@@ -126,8 +138,8 @@ def _by_words(tagger: Tagger, texts: list[str], words: list[Any]) -> dict[str, l
         best = tagger.tag(words)
     answer, offsets = partial(_of_tags, scheme=tagger.scheme), list(map(locate, texts, words))
     return {
-        "Argmax, gold tokens": list(map(answer, texts, offsets, (argmax[tuple(x)] for x in words))),
-        "`tag`, gold tokens": list(map(answer, texts, offsets, best)),
+        _ARGMAX: list(map(answer, texts, offsets, (argmax[tuple(x)] for x in words))),
+        _TAG: list(map(answer, texts, offsets, best)),
     }
 
 
@@ -177,11 +189,12 @@ def _by_pipeline(
         yield f"`pipeline`, {name}", [by_text[at] for at in range(len(texts))]
 
 
-def _speed(tagger: Tagger, pipeline: Any, texts: list[str]) -> str:
-    contenders: dict[str, Callable[[list[str]], Any]] = {"`annotate`": tagger.annotate}
-    for size in _BATCH_SIZES:
-        run = partial(pipeline, aggregation_strategy="first", batch_size=size)
-        contenders[f"`pipeline`, batch_size={size}"] = run
+def _speed(tagger: Tagger, pipeline: Any, texts: list[str]) -> dict[str, float]:
+    """In one pass, since the runner's repeated calls would take many minutes."""
+    pipelines = [
+        partial(pipeline, aggregation_strategy="first", batch_size=n) for n in _BATCH_SIZES
+    ]
+    contenders = dict(zip(_TIMED, [tagger.annotate, *pipelines], strict=True))
     seconds = dict.fromkeys(contenders, 0.0)
     for run in contenders.values():
         run(texts[:2])
@@ -190,6 +203,4 @@ def _speed(tagger: Tagger, pipeline: Any, texts: list[str]) -> str:
             start = time.perf_counter()
             run(texts[first : first + _TURN])
             seconds[name] += time.perf_counter() - start
-    ours = seconds["`annotate`"]
-    rows = [[name, f"{len(texts) / x:.1f}", f"{x / ours:.2f}"] for name, x in seconds.items()]
-    return table([f"{len(texts)} sentences", "Sentences a second", "Time over `annotate`'s"], rows)
+    return {name: total / len(texts) for name, total in seconds.items()}

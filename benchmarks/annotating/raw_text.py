@@ -1,9 +1,13 @@
 """Scores a trained tagger from the `# text =` lines of a test file, and from its gold tokens."""
 
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.annotating.spans import Marks, Offsets, entities, f1, locate
-from benchmarks.tables import table
+from benchmarks.case import Case
+from benchmarks.results import Figure
 from seqlabel_fast.corpus import Reader
 from seqlabel_fast.segmentation import Segmenter, into_characters
 from seqlabel_fast.taggers import Tagger
@@ -11,7 +15,13 @@ from seqlabel_fast.taggers import Tagger
 _TEXT = "# text = "
 
 
-def report(model: str, test: Path) -> str:
+def cases(options: Namespace) -> Iterator[Case]:
+    """A tagger on raw text, and on the gold tokens."""
+    for name, score in _scores(options.model, options.test).items():
+        yield Case("By character offsets", name, {"F1": partial(Figure, score)}, unit="number")
+
+
+def _scores(model: str, test: Path) -> dict[str, float]:
     tagger = Tagger.load(model)
     lines = test.read_text(encoding="utf-8").split("\n")
     texts = [line.removeprefix(_TEXT) for line in lines if line.startswith(_TEXT)]
@@ -42,4 +52,4 @@ def report(model: str, test: Path) -> str:
         "Raw text, split at spaces": from_text(split_words=str.split),
     }
     gold = list(map(marks, offsets, gold_tags))
-    return table(["From", "F1"], [[name, f"{f1(gold, x):.2f}"] for name, x in predictions.items()])
+    return {name: f1(gold, predicted) for name, predicted in predictions.items()}

@@ -1,19 +1,20 @@
-"""Each case as calls of this package and of its peers, on the same weights and sentences."""
+"""Each problem as calls of this package and of its peers, on the same weights and sentences."""
 
 import copy
 import random
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import seqlabel_fast as sf
-from benchmarks.recurrent.cases import ONNX_RUNTIME, TAGGER, TORCH, Case
 
-# Goes through the case's batches, and returns the last one's output or gradients.
+TORCH, ONNX_RUNTIME, TAGGER = "torch", "onnxruntime", "BiLSTM-CRF"
+
+# Goes through the problem's batches, and returns the last one's output or gradients.
 Call = Callable[[], list[Tensor]]
 
 # 128 quantiles of the sentence lengths in the training part of UD Indonesian-GSD 2.1 (McDonald et
@@ -27,6 +28,23 @@ _SENTENCES_PER_BATCH_PLACE = 8  # small batches are many, so that their lengths 
 _ENOUGH_SENTENCES = 32
 _VOCABULARY = 5000
 _ONNX_GATE_ORDER = [0, 3, 1, 2]  # i, o, f, g
+
+
+class Problem(NamedTuple):
+    """One bidirectional layer with as many features as units, or a tagger around such an LSTM."""
+
+    model: str
+    batch_size: int
+    units: int
+    is_training: bool = True
+    # Of this length, in a plain tensor. Otherwise the sentences have real lengths, and are packed.
+    length: int | None = None
+    num_tags: int | None = None
+
+    def __str__(self) -> str:
+        notes = [self.model, "training" if self.is_training else "inference"]
+        notes += [f"unpacked, T = {self.length}"] if self.length else []
+        return ", ".join(notes + ([f"{self.num_tags} tags"] if self.num_tags else []))
 
 
 class Tagger(nn.Module):
@@ -49,11 +67,11 @@ class Tagger(nn.Module):
         return -self.crf(self.linear(states), tags, mask, reduction="mean")
 
 
-def batches_of(case: Case) -> list[Tensor]:
+def batches_of(problem: Problem) -> list[Tensor]:
     """The lengths in each batch: evenly spaced quantiles, shuffled."""
-    size = case.batch_size
-    if case.length:
-        return [torch.full((size,), case.length)]
+    size = problem.batch_size
+    if problem.length:
+        return [torch.full((size,), problem.length)]
     count = max(size, min(_SENTENCES_PER_BATCH_PLACE * size, _ENOUGH_SENTENCES))
     every = sorted(_LENGTHS.elements())
     lengths = [every[(2 * index + 1) * len(every) // (2 * count)] for index in range(count)]
@@ -61,32 +79,32 @@ def batches_of(case: Case) -> list[Tensor]:
     return list(torch.tensor(lengths).split(size))
 
 
-def multiply_adds(case: Case) -> float:
+def multiply_adds(problem: Problem) -> float:
     """In the layer's products, for the mean batch."""
-    batches = batches_of(case)
-    gates = {"GRU": 3, "RNN": 1}.get(case.model, 4)
+    batches = batches_of(problem)
+    gates = {"GRU": 3, "RNN": 1}.get(problem.model, 4)
     tokens = sum(int(lengths.sum()) for lengths in batches)
     # A sequence's first step multiplies no state.
-    products = (2 * tokens - case.batch_size * len(batches)) * (3 if case.is_training else 1)
-    return 2 * gates * case.units**2 * products / len(batches)
+    products = (2 * tokens - problem.batch_size * len(batches)) * (3 if problem.is_training else 1)
+    return 2 * gates * problem.units**2 * products / len(batches)
 
 
-def build(case: Case, contender: str) -> Call:
+def build(problem: Problem, contender: str) -> Call:
     torch.manual_seed(0)
-    if case.model == TAGGER:
-        model: nn.Module = Tagger(case.units, case.num_tags or 1)
+    if problem.model == TAGGER:
+        model: nn.Module = Tagger(problem.units, problem.num_tags or 1)
     else:
-        model = getattr(nn, case.model)(case.units, case.units, bidirectional=True)
+        model = getattr(nn, problem.model)(problem.units, problem.units, bidirectional=True)
     if contender not in (TORCH, ONNX_RUNTIME):
         model = sf.swap_modules(copy.deepcopy(model))
-    model.train(case.is_training)
-    make = _tagger_step if case.model == TAGGER else _layer_step
+    model.train(problem.is_training)
+    make = _tagger_step if problem.model == TAGGER else _layer_step
     if contender == ONNX_RUNTIME:
         model, make = _session_of(model), _session_step
-    *earlier, last = (make(model, case, lengths) for lengths in batches_of(case))
+    *earlier, last = (make(model, problem, lengths) for lengths in batches_of(problem))
 
     def call() -> list[Tensor]:
-        with torch.inference_mode(not case.is_training):
+        with torch.inference_mode(not problem.is_training):
             for step in earlier:
                 step()
             return last()
@@ -94,23 +112,23 @@ def build(case: Case, contender: str) -> Call:
     return call
 
 
-def _tagger_step(model: nn.Module, case: Case, lengths: Tensor) -> Call:
+def _tagger_step(model: nn.Module, problem: Problem, lengths: Tensor) -> Call:
     shape, leaves = (len(lengths), int(lengths.max())), list(model.parameters())
-    words, tags = torch.randint(_VOCABULARY, shape), torch.randint(case.num_tags or 1, shape)
+    words, tags = torch.randint(_VOCABULARY, shape), torch.randint(problem.num_tags or 1, shape)
     return lambda: list(torch.autograd.grad(model(words, tags, lengths), leaves))
 
 
-def _padded_input(case: Case, lengths: Tensor) -> Tensor:
-    return torch.randn(int(lengths.max()), len(lengths), case.units)
+def _padded_input(problem: Problem, lengths: Tensor) -> Tensor:
+    return torch.randn(int(lengths.max()), len(lengths), problem.units)
 
 
-def _layer_step(layer: nn.Module, case: Case, lengths: Tensor) -> Call:
-    input = _padded_input(case, lengths)
-    given = input if case.length else pack_padded_sequence(input, lengths, enforce_sorted=False)
-    if not case.is_training:
+def _layer_step(layer: nn.Module, problem: Problem, lengths: Tensor) -> Call:
+    input = _padded_input(problem, lengths)
+    given = input if problem.length else pack_padded_sequence(input, lengths, enforce_sorted=False)
+    if not problem.is_training:
         return lambda: [layer(given)[0]]
     leaves = [_rows_of(given).requires_grad_(), *layer.parameters()]
-    upstream = torch.randn(*leaves[0].shape[:-1], 2 * case.units)
+    upstream = torch.randn(*leaves[0].shape[:-1], 2 * problem.units)
     return lambda: list(torch.autograd.grad(_rows_of(layer(given)[0]), leaves, upstream))
 
 
@@ -146,8 +164,8 @@ def _session_of(lstm: nn.Module) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), settings)
 
 
-def _session_step(session: Any, case: Case, lengths: Tensor) -> Call:
-    feed = {"input": _padded_input(case, lengths).numpy(), "lengths": lengths.int().numpy()}
+def _session_step(session: Any, problem: Problem, lengths: Tensor) -> Call:
+    feed = {"input": _padded_input(problem, lengths).numpy(), "lengths": lengths.int().numpy()}
     return lambda: session.run(None, feed)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import seqlabel_fast as sf
+from benchmarks.results import OURS
 from benchmarks.taggers.usual import usual_paths
 from seqlabel_fast._inputs import IGNORED_TAG
 from seqlabel_fast.taggers._batches import tagging_batches
@@ -20,7 +21,7 @@ from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Examples
 from seqlabel_fast.taggers._training.learner import Learner
 
-USUAL, SWAPPED, SPARSE, OURS = "usual", "loss swapped", "usual, sparse", "this package"
+USUAL, SWAPPED, SPARSE = "usual", "loss swapped", "usual, sparse"
 SPARSE_SWAPPED, OUR_FEATURES = "sparse, loss swapped", "usual, our C++ features"
 _BATCH_TOKENS = 2048  # in tagging; larger batches slow these forms down
 
@@ -34,18 +35,23 @@ class Form(Protocol):
     def tag(self, sentences: Sentences) -> list[list[str]]: ...
 
 
-def make_forms(model: Model, examples: Examples, device: torch.device) -> dict[str, Form]:
-    """All start from the model's present weights."""
+# How each differs from the usual form. A transformer has only the first two.
+USUAL_FORMS = {
+    USUAL: {},
+    SWAPPED: {"swapped": True},
+    SPARSE: {"sparse": True},
+    SPARSE_SWAPPED: {"sparse": True, "swapped": True},
+    OUR_FEATURES: {"our_features": True},
+}
+
+
+def make_forms(
+    model: Model, examples: Examples, device: torch.device, names: Sequence[str]
+) -> dict[str, Form]:
+    """Ours and the named ones, all from the model's present weights."""
     model.to(device)
-    forms: dict[str, Form] = {
-        USUAL: Usual(model, examples, device),
-        SWAPPED: Usual(model, examples, device, swapped=True),
-    }
-    if isinstance(model, Network):
-        forms[SPARSE] = Usual(model, examples, device, sparse=True)
-        forms[SPARSE_SWAPPED] = Usual(model, examples, device, sparse=True, swapped=True)
-        forms[OUR_FEATURES] = Usual(model, examples, device, our_features=True)
-    return {**forms, OURS: Ours(model, examples, device)}
+    forms = {name: Usual(model, examples, device, **USUAL_FORMS[name]) for name in names}
+    return {OURS: Ours(model, examples, device), **forms}
 
 
 class Ours:

@@ -1,18 +1,20 @@
 """A tagger behind a server: one sentence a call beside CRFsuite, and several Python threads."""
 
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
+from benchmarks.case import Case, Contender
 from benchmarks.taggers import crfsuite
-from benchmarks.taggers.corpora import Corpus
-from benchmarks.taggers.speed import Workload, begun
-from benchmarks.timing import Task, measure
+from benchmarks.taggers.accuracy import CRFSUITE
+from benchmarks.taggers.corpora import Corpus, corpus_of
+from benchmarks.taggers.speed import FULL, QUICK, begun, tagger_case
 from seqlabel_fast.taggers import Tagger
 from seqlabel_fast.taggers._tagger import tagger_of
 
@@ -21,48 +23,73 @@ _CRFSUITE_SENTENCES = 1000
 _THREADS = 2
 _SENTENCES_A_CALL = (1, 100)
 
+Text = list[list[str]]
 
-def measure_latency(corpus: Corpus, workload: Workload, quick: bool) -> list[dict[str, Any]]:
-    """The mean time of a call, from a list of words to a list of tags."""
-    text, ours = _text(corpus, workload), _tagger("crf", corpus)
-    few = corpus.train.select(range(min(_CRFSUITE_SENTENCES, len(corpus.train.tokens))))
-    with TemporaryDirectory() as folder:
-        theirs = crfsuite.train(few, Path(folder), quick)
-    ready = list(map(crfsuite.features, text))
-    calls: dict[str, Callable[[], object]] = {
-        "python-crfsuite": lambda: [theirs.tag(crfsuite.features(x)) for x in text],
-        "python-crfsuite, features ready": lambda: [theirs.tag(x) for x in ready],
-        "`crf`": lambda: [ours.tag([x]) for x in text],
+
+def cases(options: Namespace) -> Iterator[Case]:
+    """Taggers behind a server, on the CPU.
+
+    A call goes from lists of words to lists of tags.
+    """
+    corpus = corpus_of(options)
+    text = corpus.text((QUICK if options.quick else FULL).tagged)
+    for name in dict.fromkeys(options.serving):
+        if name == CRFSUITE:
+            yield _latency(corpus, text, options.quick)
+            continue
+        tagger, own_threads = cache(partial(_tagger, name, corpus)), min(options.threads)
+        for size in _SENTENCES_A_CALL:
+            shared = partial(_shared, tagger, text, size, own_threads)
+            yield tagger_case(
+                f"Python threads that share a tagger, on {corpus}",
+                f"`{name}`, {size} a call",
+                {"two": partial(shared, _THREADS), "one": partial(shared, 1)},
+                unit="tokens",
+                threads=_THREADS * own_threads,
+            )
+
+
+def _latency(corpus: Corpus, text: Text, quick: bool) -> Case:
+    @cache
+    def theirs() -> Any:
+        few = corpus.train.select(range(min(_CRFSUITE_SENTENCES, len(corpus.train.tokens))))
+        with TemporaryDirectory() as folder:
+            return crfsuite.train(few, Path(folder), quick)
+
+    def one_by_one(tag: Callable[[Any], list[str]], inputs: list[Any] = text) -> Contender:
+        check = partial(untagged, text)
+        return Contender(lambda: [tag(x) for x in inputs], check=check, count=len(text))
+
+    def ours() -> Contender:
+        tag = _tagger("crf", corpus).tag
+        return one_by_one(lambda words: tag([words])[0])
+
+    contenders = {
+        "`crf`": ours,
+        "python-crfsuite": lambda: one_by_one(lambda x: theirs().tag(crfsuite.features(x))),
+        "with features ready": lambda: one_by_one(theirs().tag, [*map(crfsuite.features, text)]),
     }
-    timings = measure({name: Task(call) for name, call in calls.items()}, workload.effort)
-    return [
-        {"tagger": name, "latency": timing.median / len(text), "spread": timing.spread}
-        for name, timing in timings.items()
-    ]
+    return tagger_case(f"Beside CRFsuite, on {corpus}", "One sentence", contenders)
 
 
-def measure_threads(name: str, corpus: Corpus, workload: Workload) -> list[dict[str, Any]]:
-    """Tokens a second when the same calls are shared out among threads."""
-    text, tagger = _text(corpus, workload), _tagger(name, corpus)
-    rows = []
-    for size in _SENTENCES_A_CALL:
-        calls = [text[start : start + size] for start in range(0, len(text), size)]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            tasks = {n: Task(partial(_serve, pool, tagger, calls, n)) for n in (1, _THREADS)}
-            timings = measure({str(n): task for n, task in tasks.items()}, workload.effort)
-        one, more = (_THREADS * sum(map(len, text)) / x.median for x in timings.values())
-        rows.append({"model": name, "sentences": size, "one": one, "two": more})
-    return rows
-
-
-def _serve(pool: ThreadPoolExecutor, tagger: Tagger, calls: Sequence[Any], threads: int) -> None:
+def _shared(
+    tagger: Callable[[], Tagger], text: Text, size: int, own_threads: int, threads: int
+) -> Contender:
     """Makes each call as many times as the pool has threads."""
-    share = [*calls] * (_THREADS // threads)
-    list(pool.map(lambda _: list(map(tagger.tag, share)), range(threads)))
+    calls = [text[start : start + size] for start in range(0, len(text), size)]
+    pool, share = ThreadPoolExecutor(_THREADS), calls * (_THREADS // threads)
+    return Contender(
+        lambda: [*pool.map(lambda _: [*map(tagger().tag, share)], range(threads))],
+        lambda results: [tags for answers in results for answer in answers for tags in answer],
+        check=partial(untagged, text * _THREADS),
+        count=_THREADS * sum(map(len, text)),
+        threads=own_threads,
+    )
 
 
-def _text(corpus: Corpus, workload: Workload) -> list[list[str]]:
-    return (corpus.test or corpus.dev or corpus.train).tokens[: workload.tagged]
+def untagged(text: Text, tags: Text) -> int:
+    """The sentences that lack a tag for each word. Two models need agree on no more."""
+    return sum(len(words) != len(own) for words, own in zip(text, tags, strict=True))
 
 
 def _tagger(name: str, corpus: Corpus) -> Tagger:

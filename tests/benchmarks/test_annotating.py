@@ -1,19 +1,18 @@
 """The benchmark of annotating, on tiny models."""
 
-import re
-
 import torch
 
-from benchmarks.annotating import pretrained, raw_text
 from seqlabel_fast.taggers import Tagger
 from tests.hf import tiny
 from tests.hf.test_pretrained import make_classifier, save
 from tests.taggers import sample
 
+from .runs import cases, measured
 
-def cells(report):
-    rows = (re.split(r"\s*\|\s*", line)[1:-1] for line in report.splitlines() if line)
-    return {name: rest for name, *rest in rows}
+
+def cells(suite, model, test, *others):
+    rows = map(measured, cases("--suite", suite, "--model", model, "--test", test, *others))
+    return {row.place: [figure.value for figure in row.figures.values()] for row in rows}
 
 
 def test_raw_text_is_scored_by_its_offsets(tmp_path):
@@ -23,9 +22,9 @@ def test_raw_text_is_scored_by_its_offsets(tmp_path):
         f"{n}\t{x}\t{y}\t-\t-\n" for n, (x, y) in enumerate(zip(*corpus[0], strict=True), 1)
     )
     (tmp_path / "test.iob2").write_text(f"# text = in Oslo, now\n{rows}")
-    found = cells(raw_text.report(tmp_path / "model", tmp_path / "test.iob2"))
-    assert found["Gold tokens"] == found["Raw text"] == ["100.00"]
-    assert found["Raw text, split at spaces"] == ["0.00"]
+    found = cells("raw-text", tmp_path / "model", tmp_path / "test.iob2")
+    assert found["Gold tokens"] == found["Raw text"] == [100]
+    assert found["Raw text, split at spaces"] == [0]
 
 
 def test_a_model_scores_in_full_on_its_own_tags_and_the_argmax_breaks_entities(tmp_path):
@@ -35,10 +34,11 @@ def test_a_model_scores_in_full_on_its_own_tags_and_the_argmax_breaks_entities(t
     pairs = zip(tiny.WORDS, tagger.tag(tiny.WORDS), strict=True)
     test = tmp_path / "test.txt"
     test.write_text("\n".join("".join(map("{} {}\n".format, *pair)) for pair in pairs))
-    found = cells(pretrained.report(str(tmp_path), test, "PER=PER,LOC=LOC", None, 0))
-    assert found["`annotate`"][0] == found["`tag`, gold tokens"][0] == "100.00"
-    assert found["`annotate`"][2].startswith("0 of")
+    found = cells("pretrained", tmp_path, test, "--types=PER=PER,LOC=LOC", "--timed=0")
+    assert found["`annotate`"][0] == found["`tag`, gold tokens"][0] == 100
+    assert found["`annotate`"][3] == 0
     assert found["Argmax, gold tokens"] == found["`pipeline`, first"]
-    assert not found["Argmax, gold tokens"][2].startswith("0 of")
-    timed = cells(pretrained.report(str(tmp_path), test, "", 0, 2))
-    assert (timed["`annotate`"][1], len(timed)) == ("1.00", 5)
+    assert found["Argmax, gold tokens"][3] > 0
+    [seconds] = cells("pretrained", tmp_path, test, "--scored=0", "--timed=2").values()
+    assert len(seconds) == 3
+    assert min(seconds) > 0

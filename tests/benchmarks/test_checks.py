@@ -1,53 +1,46 @@
 import sys
+from argparse import Namespace
 
 import pytest
 import torch
 
-from benchmarks import worker
-from benchmarks.cases import (
-    CALLS,
-    OURS,
-    OURS_ON_A_CORE,
-    Case,
-    Entry,
-    Problem,
-    Selection,
-    select,
-)
-from benchmarks.checks import check_for
-from benchmarks.contenders import build, ours, torch_loop
-from benchmarks.inputs import BANDS, generate
-from benchmarks.timing import Effort
+from benchmarks.case import Case, Contender, WrongResultError
+from benchmarks.kernels import contenders, suites
+from benchmarks.kernels.checks import check_for
+from benchmarks.kernels.contenders import OURS_ON_A_CORE, build
+from benchmarks.kernels.inputs import BANDS, Problem, generate
+from benchmarks.results import OURS
 
-BRIEF = Effort(rounds=3, turn_seconds=1e-6, task_seconds=0)
+from . import runs
+
 SHAPE = (3, 6, 5)
 
 
-def measured(operation, *contenders, shape=SHAPE, device="cpu"):
-    entries = {name: Entry(Problem(operation, shape), name) for name in contenders}
-    case = Case("peers", operation, shape, torch.get_num_threads(), "seconds", entries)
-    return worker.measure_case(case, device, BRIEF)
+def measured(operation, *names, variant="plain", device="cpu"):
+    entries = suites._race(Problem(operation, SHAPE, variant), names)
+    return runs.measured(suites._case(Namespace(device=device), entries), device)
 
 
-def without_mask(builder):
-    return lambda batch: builder(batch._replace(mask=torch.ones_like(batch.mask)))
+def leave_out_the_mask(monkeypatch, wrong_one):
+    def built(name, operation, batch):
+        mask = torch.ones_like(batch.mask) if name == wrong_one else batch.mask
+        return contenders.build(name, operation, batch._replace(mask=mask))
+
+    monkeypatch.setattr(suites, "build", built)
 
 
 def test_every_variant_and_query_passes_its_check():
-    threads = [torch.get_num_threads()]
-    selection = Selection(threads=threads, suites=["cliffs", "queries"], shapes=[SHAPE, (9, 4)])
-    quick = Selection(threads=threads, suites=["drop-in", "bands"], quick=True)
-    for case in [*select(selection), *select(quick)]:
-        assert list(worker.measure_case(case, "cpu", BRIEF).figures) == list(case.entries)
+    small = runs.cases("--suite", "cliffs", "queries", "calls-kernels", "--shape", "3,6,5", "9,4")
+    for case in small + runs.cases("--suite", "drop-in", "bands", "--quick"):
+        assert [*runs.measured(case).figures] == [*case.contenders]
 
 
-def test_every_crf_call_is_set_against_one_core_from_a_batch_of_eight():
-    threads = torch.get_num_threads()
-    cases = select(Selection("cuda", suites=["core"], shapes=[(7, 3, 4), (8, 3, 4), (8, 4)]))
-    rows = [worker.measure_case(case, "cpu", BRIEF) for case in cases]
-    torch.set_num_threads(threads)
-    assert {row.operation for row in rows} == set(CALLS) - {"cross-entropy"}
-    assert all(row.shape == (8, 3, 4) and row.lead_over(OURS_ON_A_CORE) for row in rows)
+def test_the_crfs_calls_are_set_against_one_core_from_a_batch_of_eight(monkeypatch):
+    monkeypatch.setattr(suites, "generate", lambda problem, _: generate(problem, "cpu"))
+    chosen = runs.cases("--device=cuda", "--suite=core", "--shape", "7,3,4", "8,3,4", "8,4")
+    rows = [*map(runs.measured, chosen)]
+    assert len({row.title for row in rows}) == len(suites.QUERIES) - 1 + 2
+    assert all(row.place == "(8, 3, 4)" and row.ratio(OURS_ON_A_CORE, OURS) for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -78,11 +71,16 @@ def test_decoders_of_hidden_markov_models_find_our_paths(peer):
 
 
 @pytest.mark.parametrize("operation", ["loss", "viterbi"])
-def test_the_loop_for_cuda_graphs_is_right_in_float32(operation):
-    problem = Problem(operation, SHAPE)
-    batch = generate(problem, "cpu")
-    contender = torch_loop.BUILDERS[operation](batch)
-    assert check_for(problem, batch)(contender.read(contender.call())) < 1e-5
+@pytest.mark.parametrize("variant", ["plain", "varying"])
+@pytest.mark.parametrize(
+    "peer", ["torch-loop", pytest.param("torch-struct", marks=pytest.mark.slow)]
+)
+def test_the_loops_and_the_scan_agree_with_us_on_both_kinds_of_transitions(
+    operation, variant, peer
+):
+    row = measured(operation, OURS, peer, variant=variant)
+    assert row.missing == {}
+    assert max(figure.error for figure in row.figures.values()) < 1e-5
 
 
 @pytest.mark.gpu
@@ -111,21 +109,29 @@ def test_a_worse_path_is_seen():
 
 
 def test_a_wrong_result_of_ours_stops_the_run(monkeypatch):
-    monkeypatch.setitem(ours.BUILDERS, "loss", without_mask(ours.BUILDERS["loss"]))
-    with pytest.raises(worker.WrongResultError, match="seqlabel_fast is off by"):
+    leave_out_the_mask(monkeypatch, OURS)
+    with pytest.raises(WrongResultError, match="seqlabel_fast is off by"):
         measured("loss", OURS)
 
 
 def test_a_wrong_peer_is_listed_and_not_timed(monkeypatch):
-    from benchmarks.contenders.pytorch_crf import BUILDERS
-
-    monkeypatch.setitem(BUILDERS, "loss", without_mask(BUILDERS["loss"]))
+    leave_out_the_mask(monkeypatch, "pytorch-crf")
     row = measured("loss", OURS, "pytorch-crf")
     assert list(row.figures) == [OURS]
     assert "pytorch-crf is off by" in row.missing["pytorch-crf"]
 
 
+@pytest.mark.parametrize("theirs", [1.01, torch.nan])
+def test_contenders_without_a_check_must_agree_even_if_one_is_a_peer(theirs):
+    def giving(value):
+        return lambda: Contender(lambda: [torch.zeros(2), torch.tensor([0.5, value])])
+
+    assert runs.measured(Case("", "", {OURS: giving(1), "peer": giving(1)}, ["peer"])).leads()
+    with pytest.raises(WrongResultError, match="peer is off by"):
+        runs.measured(Case("", "", {OURS: giving(1), "peer": giving(theirs)}, ["peer"]))
+
+
 def test_an_absent_peer_is_listed(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    monkeypatch.delitem(sys.modules, "benchmarks.contenders.jax_scan", raising=False)
-    assert measured("loss", OURS, "jax").missing == {"jax": "not installed"}
+    monkeypatch.delitem(sys.modules, "benchmarks.kernels.contenders.jax_scan", raising=False)
+    assert measured("loss", OURS, "jax").missing == {"jax": "not installed: jax"}

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
+import seqlabel_fast as sf
+from benchmarks import worker
 from benchmarks.__main__ import main
-from benchmarks.results import Run
+from benchmarks.case import Case
+from benchmarks.results import Figure, Run
 
-from .test_report import row, run_of
+from .runs import run_here
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,29 +29,33 @@ def python(*arguments):
         ("--shape 4,0,9", "expected B,T,K or N,K"),
         ("--threads 0", "expected 1 to"),
         ("--operation loss --shape 64,9", "no case passes these filters"),
+        ("train.txt", "only --suite taggers takes a training file"),
+        ("--suite=taggers --dev dev.txt", "need a training file"),
+        ("--suite=taggers absent.txt", "absent.txt"),
+        ("--suite=raw-text", "need --model and --test"),
     ],
 )
-def test_bad_options_are_explained(arguments, message, capsys):
+def test_bad_options_are_explained(arguments, message, capsys, tmp_path):
     with pytest.raises(SystemExit):
-        main(arguments.split())
+        run_here(*arguments.split(), "--out", tmp_path)
     assert message in capsys.readouterr().err
 
 
 def test_each_case_is_on_disk_before_the_next_and_only_a_whole_run_takes_the_name(
     tmp_path, monkeypatch
 ):
-    def run_cases(cases, selection, backend, run):
-        run.environment = run_of().environment
-        for length in (20, 30):
-            run.rows.append(row("cliffs", "loss", (1, length, 9), {"plain": 1.0}))
-            yield
-            assert Run.load(tmp_path / "avx512-partial.json").rows == run.rows
-            assert f"1, {length}, 9" in (tmp_path / "avx512-partial.md").read_text("utf-8")
+    stem = f"cliffs-{sf.backend()}"
 
-    monkeypatch.setattr("benchmarks.__main__.run_cases", run_cases)
+    def suite(options):
+        for count, place in enumerate(["first", "second"], 1):
+            yield Case("Call", place, {"plain": lambda: Figure(1.0)})
+            assert len(Run.load(tmp_path / f"{stem}-partial.json").rows) == count
+            assert place in (tmp_path / f"{stem}-partial.md").read_text("utf-8")
+
+    monkeypatch.setattr(worker, "_function_of", lambda _: suite)
     monkeypatch.setattr("benchmarks.report.find_spec", lambda _: None)  # no chart
-    for options, name in (["--quick"], "avx512-partial"), ([], "avx512"):
-        main([*options, "--out", str(tmp_path)])
+    for options, name in (["--quick"], f"{stem}-partial"), ([], stem):
+        run_here(*options, "--suite=cliffs", "--out", tmp_path)
         assert {path.name for path in tmp_path.iterdir()} == {f"{name}.json", f"{name}.md"}
 
 
@@ -62,14 +69,14 @@ def test_an_unknown_backend_is_explained(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_run_writes_its_figures_and_their_origin(tmp_path):
-    options = "--quick --threads 1 --suite peers --shape 64,9 --backend reference --out"
+    options = "--quick --threads 1 --suite peers memory --shape 64,9 --backend reference --out"
     assert "## Targets" in python("-m", "benchmarks", *options.split(), tmp_path)
-    run = Run.load(tmp_path / "reference-partial.json")
-    assert [(row.tokens, list(row.figures)) for row in run.rows] == [
-        (48, ["seqlabel_fast", "torch", "copy"])
+    run = Run.load(tmp_path / "peers-memory-reference-partial.json")
+    assert [(row.unit, list(row.figures)) for row in run.rows] == [
+        ("seconds", ["seqlabel_fast", "torch", "copy"]),
+        ("bytes", ["seqlabel_fast", "torch"]),
     ]
     assert run.environment["versions"]["pytorch-crf"] == "0.7.2"
-    assert [limits.threads for limits in run.limits] == [1]
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".png"}
 
 

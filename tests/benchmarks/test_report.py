@@ -1,114 +1,111 @@
 import pytest
 
-from benchmarks import markdown, report, tables
-from benchmarks.cases import OURS, OURS_GRAPHED, OURS_ON_A_CORE
-from benchmarks.results import Figure, Limits, Row, Run
+from benchmarks import report, tables
+from benchmarks.__main__ import main
+from benchmarks.results import OURS, Figure, Row, Run, Target
 from benchmarks.tables import TIMES
-from benchmarks.targets import Target, targets
+
+CRF, JAX = Target("Against pytorch-crf", 80, "pytorch-crf"), Target("Against JAX", 1, "jax")
+MEAN = Target("Against JAX", 3, "jax", of_mean=True)
 
 
-def row(suite, operation, shape, values, *, unit="seconds", tokens=1000, missing=None):
-    figures = {label: Figure(value, 0.0) for label, value in values.items()}
+def row(place, values, *targets, title="Loss", unit="seconds", threads=1, missing=None):
+    figures = {label: Figure(value) for label, value in values.items()}
     labels = [*values, *(missing or {})]
-    return Row(suite, operation, shape, 1, unit, labels, tokens, figures, missing or {})
+    peers = [label for label in labels if not label.startswith(OURS)]
+    return Row(
+        "peers", title, place, threads, unit, labels, peers, [*targets], figures, missing or {}
+    )
 
 
-def run_of(*rows, device="cpu"):
+def run_of(*rows):
     environment = {
         "date": "2000-01-01",
         "commit": "abc",
         "system": "Linux x86_64",
         "processor": "Chip",
         "cores": 2,
-        "gpu": "Card" if device == "cuda" else None,
-        "device": device,
-        "backend": "cuda" if device == "cuda" else "avx512",
+        "gpu": None,
+        "backend": "avx512",
         "versions": {"jax": None},
     }
-    return Run("python -m benchmarks", False, environment, [Limits(1, 1e11, 1e10)], list(rows))
+    return Run("python -m benchmarks", False, environment, {"peers": "The peers."}, list(rows))
 
 
-def figures(run, words):
-    (target,) = (target for target in targets(run) if words in target.name)
-    return list(target.figures.values())
+def page(*rows):
+    return report.page(run_of(*rows)).replace(TIMES, "x")
 
 
 @pytest.fixture
 def run():
+    absent, unmet = {"jax": "not installed: jax"}, Target("Viterbi", 1, "jax")
     return run_of(
-        row("peers", "loss", (8, 9, 200), {OURS: 0.002, "pytorch-crf": 0.2, "jax": 0.016}),
-        row("peers", "loss", (1, 2, 3), {OURS: 0.002, "pytorch-crf": 0.1, "jax": 0.001}),
-        row("peers", "viterbi", (1, 2, 3), {OURS: 0.002}, missing={"jax": "not installed"}),
+        row("(8, 9, 200)", {OURS: 0.002, "pytorch-crf": 0.2, "jax": 0.016}, CRF, JAX, MEAN),
+        row("(1, 2, 3)", {OURS: 0.002, "pytorch-crf": 0.1, "jax": 0.001}, CRF, JAX, MEAN),
+        row("(1, 2, 3)", {OURS: 0.002}, unmet, title="Viterbi", missing=absent),
     )
 
 
 def test_misses_wins_and_absent_peers_are_spelt_out(run):
-    text = markdown.page(run).replace(TIMES, "x")
+    text = page(*run.rows)
     assert "| ≥ 80x | 50x to 100x | **missed** in 1 of 2: 50x at (1, 2, 3) |" in text
-    assert "| CRF loss and backward | (1, 2, 3) | jax | 2.00x faster |" in text
-    assert "| `viterbi` against JAX | ≥ 1x |  | not measured |" in text
+    assert "| Loss | (1, 2, 3) | jax | 2.00x |" in text
+    assert "| Viterbi | ≥ 1x |  | not measured |" in text
     assert "- jax: not installed" in text
 
 
-def test_mean_lead_is_geometric_and_peak_share_counts_real_tokens(run):
-    assert figures(run, "loss against JAX, geometric") == pytest.approx([2])
-    assert figures(run, "share of peak") == pytest.approx([3 * 200**2 * 1000 / 0.002 / 1e11])
+def test_a_mean_is_geometric_and_the_peer_has_its_best_time_on_fewer_threads(run):
+    run.rows.append(row("(8, 9, 200)", {OURS: 0.001, "jax": 0.5}, MEAN, threads=2))
+    assert report.figures_by_target(run)[MEAN] == pytest.approx({"1 thread": 2, "2 threads": 16})
 
 
-def test_a_second_thread_is_judged_on_large_jobs_only():
-    shapes_and_times = [((16, 9, 9), 0.003), ((15, 9, 9), 0.004), ((32, 9, 9), 0.0009)]
-    rows = [
-        row("threads", "loss", shape, {"1 thread": seconds, "2 threads": 0.002})
-        for shape, seconds in shapes_and_times
-    ]
-    assert figures(run_of(*rows), "Two threads") == pytest.approx([1.5])
+def test_a_target_may_be_for_large_jobs_only():
+    target = Target("Threads", 1.7, "one", "two", least=1e-3)
+    rows = [row(str(x), {"one": x, "two": 0.002}, target) for x in (0.003, 0.0009)]
+    assert report.figures_by_target(run_of(*rows)) == {target: {"0.003": 1.5}}
 
 
-def test_a_card_that_loses_to_one_core_misses_its_target():
-    run = run_of(row("core", "entropy", (8, 2, 3), {OURS: 2, OURS_ON_A_CORE: 1}), device="cuda")
-    text = markdown.page(run).replace(TIMES, "x")
-    assert "one CPU core | ≥ 1x | 0.5x | **missed** in 1 of 1: 0.5x at entropy (8, 2, 3) |" in text
-    assert "### CRF entropy and backward" in text
-
-
-def test_the_memory_bound_rounds_tags_up_to_a_vector():
-    bound = 4 * (4 * 10 * 100 * 32 + 8 * 32**2) + 64_000
-    run = run_of(row("memory", "loss", (10, 100, 17), {OURS: bound / 2}, unit="bytes"))
-    assert figures(run, "its bound") == [0.5]
+def test_a_cost_misses_from_above_and_says_which_call_it_was():
+    target = Target("Cost", 1 / 3, "query", OURS, at_most=True)
+    rows = [row("here", {OURS: 4, "query": x}, target, title=f"Call {x}") for x in (1, 2)]
+    assert "| ≤ 0.333x | 0.5x to 0.25x | **missed** in 1 of 2: 0.5x at Call 2, here |" in page(
+        *rows
+    )
 
 
 def test_memory_too_small_to_measure_gives_no_ratio():
-    run = run_of(row("memory", "loss", (1, 2, 3), {OURS: 8192, "pytorch-crf": 0}, unit="bytes"))
-    assert "| 1, 2, 3 | under 64.0 kB | under 64.0 kB |" in markdown.page(run)
-    assert "In none of 0 comparisons" in markdown.page(run)
+    text = page(row("(1, 2, 3)", {OURS: 8192, "pytorch-crf": 0}, unit="bytes"))
+    assert "| (1, 2, 3) | under 64.0 kB | under 64.0 kB |" in text
+    assert "Where a peer wins" not in text
 
 
-def test_on_a_gpu_graphs_meet_the_faster_peer_and_ignored_rows_are_not_read():
-    run = run_of(
-        row("peers", "loss", (8, 64, 9), {OURS: 9, OURS_GRAPHED: 1, "torch-graphed": 6, "jax": 4}),
-        row("peers", "cross-entropy", (100, 32000), {OURS: 2, "copy": 1}, tokens=75),
-        device="cuda",
+def test_rates_and_scores_are_shown_as_such():
+    assert "| 1,000 tokens/s | **4.00x** (250 tokens/s) |" in page(
+        row("", {OURS: 0.001, "usual": 0.004}, unit="tokens")
     )
-    assert figures(run, "loss, graphed") == [4]
-    assert figures(run, "share of copy") == [(75 + 75 + 100) / 200 / 2]
-    assert f"**6.00{TIMES}**" in markdown.page(run)
+    assert "| 93.76 | 0 |" in page(row("", {"F1": 93.761, "errors": 0}, unit="number"))
+
+
+def test_a_graphed_peer_meets_our_graphed_call():
+    graphed = row("", {OURS: 9, f"{OURS}-graphed": 1, "torch-graphed": 6, "jax": 18})
+    assert graphed.leads() == {"torch-graphed": 6, "jax": 2}
 
 
 def test_a_near_miss_is_not_rounded_into_a_hit():
-    assert Target("", 80, {}).show(79.99) == f"79.9{TIMES}"
-    assert Target("", 1.3, {}, at_most=True).show(1.3001) == f"1.31{TIMES}"
+    assert "| 79.9x |" in page(row("", {OURS: 1, "pytorch-crf": 79.99}, CRF))
+    assert "| 1.31x |" in page(row("", {OURS: 1, "x": 1.3001}, Target("", 1.3, "x", at_most=True)))
 
 
 def test_a_saved_run_loads_unchanged(run, tmp_path):
-    run.save(tmp_path / "run.json")
+    report.save(run, tmp_path / "run.json")
     assert Run.load(tmp_path / "run.json") == run
 
 
 @pytest.mark.slow
 def test_page_and_chart_are_redone_from_the_json(run, tmp_path):
-    run.save(tmp_path / "my run.json")
-    report.main([str(tmp_path / "my run.json")])
-    assert (tmp_path / "my run.md").read_text("utf-8") == markdown.page(run, "my%20run.png")
+    (tmp_path / "my run.json").write_text(run.to_json())
+    main(["--report", str(tmp_path / "my run.json")])
+    assert (tmp_path / "my run.md").read_text("utf-8") == report.page(run, "my run.png")
     assert (tmp_path / "my run.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -116,8 +113,9 @@ def test_page_and_chart_are_redone_from_the_json(run, tmp_path):
 def test_other_files_are_refused_by_name(content, tmp_path, capsys):
     (tmp_path / "other.json").write_text(content)
     with pytest.raises(SystemExit):
-        report.main([str(tmp_path / "other.json")])
+        main(["--report", str(tmp_path / "other.json")])
     assert "other.json" in capsys.readouterr().err
+    assert (tmp_path / "other.json").read_text() == content
 
 
 @pytest.mark.parametrize(

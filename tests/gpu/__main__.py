@@ -25,7 +25,7 @@ def steps_for(out):
     """Python's arguments for each step."""
     bench = ["-m", "benchmarks", "--device=cuda", "--backend=cuda"]
     uncompiled_peers = ["--peer", "pytorch-crf", "torch", "torch-graphed"]
-    tagger = ["-m", "benchmarks.taggers", *_id_pos(), "--device=cuda", f"--out={out}"]
+    tagger = [*bench, *_id_pos(), "--suite=taggers", f"--out={out}"]
     pytest = [
         *("-m", "pytest", "-q", "-m", "gpu", f"--extension={BUILD}", "--backend=cuda"),
         *("--numprocesses=auto", "--maxprocesses=6", "--dist=load"),

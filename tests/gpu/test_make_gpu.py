@@ -1,15 +1,17 @@
 """`make gpu` keeps what it has found, whatever becomes of a step. The steps here need no card."""
 
-import json
 import os
 import select
 import subprocess
 import sys
-from importlib import import_module
 
 import pytest
-import torch
 
+from benchmarks.__main__ import parse
+from benchmarks.results import Run
+from benchmarks.taggers import accuracy
+
+from ..benchmarks.runs import run_here
 from . import __main__ as driver
 
 SLEEP = "import time; time.sleep(600)"
@@ -87,26 +89,24 @@ def test_a_run_that_is_cut_off_has_logged_its_output_and_ends_its_step(tmp_path)
 def test_the_benchmarks_take_their_steps_arguments(name, tmp_path, monkeypatch):
     monkeypatch.setenv("SEQLABEL_DATA", str(tmp_path))
     _, module, *arguments = driver.steps_for(tmp_path)[name]
-    assert import_module(f"{module}.__main__")._parser().parse_args(arguments).device == "cuda"
+    assert (module, parse(arguments).device) == ("benchmarks", "cuda")
 
 
 def test_the_taggers_speed_is_on_disk_before_its_training_begins(tmp_path, monkeypatch):
     monkeypatch.delenv("SEQLABEL_DATA", raising=False)
-    _, module, *arguments = driver.steps_for(tmp_path)["tagger"]
-    benchmark, seen = import_module(f"{module}.__main__"), {}
+    _, _, *arguments = driver.steps_for(tmp_path)["tagger"]
+    seen = []
 
     def measure_runs(*_):
-        seen.update({path.name: path.read_text() for path in tmp_path.iterdir()})
-        return []
+        seen.extend(Run.load(path) for path in tmp_path.glob("taggers-*-partial.json"))
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(benchmark.accuracy, "measure_runs", measure_runs)
-    benchmark.main([*arguments, "--device=cpu", "--quick", f"--threads={torch.get_num_threads()}"])
-    stem = "taggers-generated-17-quick"
-    results = json.loads(seen[f"{stem}-partial.json"])
-    assert {row["model"] for row in results["speed"]} == {"bilstm-crf"}
-    assert results["serving"] == results["latency"] == []  # which would time the CPU
-    assert "`bilstm-crf`" in seen[f"{stem}-partial.md"]
-    assert {path.name for path in tmp_path.iterdir()} == {f"{stem}.json", f"{stem}.md"}
+    monkeypatch.setattr(accuracy, "measure_runs", measure_runs)
+    with pytest.raises(KeyboardInterrupt):
+        run_here(*arguments, "--device=cpu", "--quick")
+    [run] = seen
+    assert [row.suite for row in run.rows] == ["taggers-speed"] * 3  # serving would time the CPU
+    assert all("`bilstm-crf`" in row.title for row in run.rows)
 
 
 def test_the_suites_of_the_steps_exist(tmp_path):

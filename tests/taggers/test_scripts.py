@@ -1,16 +1,12 @@
-"""The lesson, the demo and the benchmark run, and show what they say they do."""
+"""The lesson and the demo run, and show what they say they do."""
 
-import json
 import re
 import runpy
 
 import pytest
-import torch
 
 import seqlabel_fast as sf
-from benchmarks.taggers import forms
-from benchmarks.taggers.__main__ import main as benchmark
-from tests.taggers.sample import DEV, ROOT, TEST, TRAIN
+from tests.taggers.sample import ROOT
 
 
 def output_of(example, capsys):
@@ -34,29 +30,3 @@ def test_the_demo_trains_scores_and_times(capsys):
     assert float(re.search(r"FB1: +([\d.]+)", out)[1]) > 60
     assert f"Backend: {sf.backend()}" in out
     assert out.count("times as fast") == 2
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("threads_restored")
-def test_the_quick_benchmark_measures_every_form(tmp_path, capsys):
-    benchmark(["--quick", "--out", str(tmp_path)])
-    results = json.loads((tmp_path / "taggers-generated-17-quick.json").read_text())
-    assert len({(row["model"], row["form"]) for row in results["speed"]}) == 15
-    assert (len(results["latency"]), len(results["serving"])) == (3, 6)
-    assert [row["model"] for row in results["runs"]] == ["CRFsuite", "crf", "bilstm-crf"]
-    assert capsys.readouterr().out == (tmp_path / "taggers-generated-17-quick.md").read_text()
-
-
-@pytest.mark.usefixtures("threads_restored")
-def test_the_benchmark_refuses_to_time_a_form_whose_results_differ(tmp_path, monkeypatch):
-    monkeypatch.setattr(forms.Usual, "tag", lambda _, text: [["?"] * len(x) for x in text])
-    files = [TRAIN, "--dev", DEV, "--test", TEST, "--out", tmp_path]
-    with pytest.raises(SystemExit, match="of the tags are the same as ours"):
-        benchmark([*map(str, files), "--quick", "--speed", "bilstm-crf"])
-
-
-@pytest.fixture
-def threads_restored():
-    before = torch.get_num_threads()
-    yield
-    torch.set_num_threads(before)

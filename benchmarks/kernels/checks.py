@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 import seqlabel_fast as sf
-from benchmarks import loops
-from benchmarks.cases import OPERATIONS, OURS, Problem
-from benchmarks.contenders import build
-from benchmarks.contenders.base import leaves, read_time_first_loss, with_gradients
-from benchmarks.inputs import Batch, Rows, bio_labels
+from benchmarks.kernels import loops
+from benchmarks.kernels.contenders import build
+from benchmarks.kernels.contenders.base import leaves, read_time_first_loss, with_gradients
+from benchmarks.kernels.inputs import Batch, Problem, Rows, bio_labels
+from benchmarks.results import OURS
 from seqlabel_fast.schemes import allowed_moves
 
 # These catch a contender that solves another problem; accuracy is the business of the tests.
@@ -33,7 +33,7 @@ def check_for(problem: Problem, inputs: Batch | Rows) -> Check:
         (logits,) = leaves(inputs.logits.float())
         loss = torch.nn.functional.cross_entropy(logits, inputs.tags)
         return partial(_relative_error, with_gradients(loss, [logits]), floor=1 / len(logits))
-    if problem.operation not in OPERATIONS:
+    if problem.operation not in ("loss", "decode", "viterbi"):
         contender = build(OURS, problem.operation, inputs)
         with sf.use_backend("reference"):
             return partial(_relative_error, contender.read(contender.call()))
@@ -44,11 +44,11 @@ def check_for(problem: Problem, inputs: Batch | Rows) -> Check:
         loss = loops.log_likelihood(emissions, tags, mask, *parameters)
         return partial(_relative_error, read_time_first_loss(with_gradients(loss, variables)))
 
-    def scores(path: Tensor) -> Tensor:
+    def score(path: Tensor) -> Tensor:
         return loops.path_scores(emissions, path.to(tags), mask, *parameters)
 
-    best = scores(loops.viterbi(emissions, mask, *parameters))
-    return lambda results: (best - scores(results[0].T)).abs().max().item()
+    best = score(loops.viterbi(emissions, mask, *parameters))
+    return lambda results: (best - score(results[0].T)).abs().max().item()
 
 
 def tolerance(contender: str, problem: Problem) -> float:
@@ -61,7 +61,7 @@ def _parameters(batch: Batch) -> list[Tensor]:
     parameters = [parameter.double() for parameter in batch.state_dict().values()]
     if not batch.constrained:
         return parameters
-    moves = allowed_moves(bio_labels(len(batch.transitions)))
+    moves = allowed_moves(bio_labels(batch.num_tags))
     return [
         parameter.where(torch.tensor(allowed, device=parameter.device), -math.inf)
         for parameter, allowed in zip(

@@ -1,4 +1,4 @@
-"""The peers of cross-entropy, and the copy that is its limit."""
+"""The cross-entropy's forms, its peers, and the copy that is its limit."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.cases import COPY
-from benchmarks.contenders.base import Contender, leaves, with_gradients
-from benchmarks.inputs import Rows
+import seqlabel_fast as sf
+from benchmarks.case import Contender
+from benchmarks.kernels.contenders.base import leaves, with_gradients
+from benchmarks.kernels.inputs import Rows
+from benchmarks.results import OURS
+
+COPY = "copy"
 
 
 def forward_and_backward(loss: Callable[[Tensor, Tensor], Tensor], rows: Rows) -> Contender:
@@ -38,10 +42,16 @@ def _quack(rows: Rows) -> Contender:
 
 
 def _copy(rows: Rows) -> Contender:
-    return Contender(partial(torch.empty_like(rows.logits).copy_, rows.logits))
+    """Cross-entropy reads the counted rows twice and writes all; a copy reads and writes all."""
+    share = 2 * len(rows.tags) / (2 * int(rows.mask.sum()) + len(rows.tags))
+    call = partial(torch.empty_like(rows.logits).copy_, rows.logits)
+    return Contender(call, check=lambda copy: not torch.equal(copy, rows.logits), count=share)
 
 
-PEERS: dict[str, Callable[[Any], Contender]] = {
+BUILDERS: dict[str, Callable[[Any], Contender]] = {
+    OURS: partial(forward_and_backward, sf.cross_entropy),
+    f"{OURS}.CrossEntropyLoss": partial(forward_and_backward, sf.CrossEntropyLoss()),
+    f"{OURS}.masked_cross_entropy": partial(forward_and_backward, sf.masked_cross_entropy),
     "torch": partial(forward_and_backward, torch.nn.functional.cross_entropy),
     "torch-compiled": _compiled,
     "liger": _liger,

@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from jax import Array
 
-from benchmarks.contenders.base import Contender, read_time_first_loss
-from benchmarks.inputs import Batch
+from benchmarks.case import Contender
+from benchmarks.kernels.contenders.base import read_time_first_loss
+from benchmarks.kernels.inputs import Batch
 
 # Saves a hand-over to another thread on every call.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -112,18 +113,13 @@ def _tensor(array: Any) -> torch.Tensor:
     return torch.from_numpy(np.array(array))
 
 
-def _loss(batch: Batch) -> Contender:
+def build(operation: str, batch: Batch) -> Contender:
+    variables, tags, mask = _arrays(batch)
+    if operation == "viterbi":
+        call = partial(_best_tags, variables, mask)
+        return Contender(call, lambda best: [_tensor(best).T], jax.block_until_ready)
     return Contender(
-        partial(_log_likelihood_and_gradients, *_arrays(batch)),
+        partial(_log_likelihood_and_gradients, variables, tags, mask),
         lambda results: read_time_first_loss([_tensor(result) for result in results]),
         jax.block_until_ready,
     )
-
-
-def _viterbi(batch: Batch) -> Contender:
-    variables, _, mask = _arrays(batch)
-    call = partial(_best_tags, variables, mask)
-    return Contender(call, lambda tags: [_tensor(tags).T], jax.block_until_ready)
-
-
-BUILDERS = {"loss": _loss, "viterbi": _viterbi}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarks.cases import Problem
+Shape = tuple[int, ...]  # (B, T, K) for the CRF, (N, K) or (N, K, T) for cross-entropy
 
+CROSS_ENTROPY, PLAIN, VARYING = "cross-entropy", "plain", "varying"
 IGNORED = -100
 # A trained model scores its choice near +15 and the other tags near -15, and is sometimes wrong.
 CONFIDENT_SCORE = 15.0
@@ -24,6 +25,14 @@ BANDS = {
 SWITCH_RATE = 0.01  # between blocks
 
 
+class Problem(NamedTuple):
+    """Fixes the inputs, and with them the right result."""
+
+    operation: str
+    shape: Shape
+    variant: str = PLAIN
+
+
 class Batch(NamedTuple):
     """A batch-first CRF problem. The first position of each sequence counts."""
 
@@ -34,6 +43,10 @@ class Batch(NamedTuple):
     start_transitions: Tensor  # (K,)
     end_transitions: Tensor  # (K,)
     constrained: bool
+
+    @property
+    def num_tags(self) -> int:
+        return self.emissions.shape[2]
 
     def state_dict(self) -> dict[str, Tensor]:
         names = ("transitions", "start_transitions", "end_transitions")
@@ -59,7 +72,7 @@ def generate(problem: Problem, device: str) -> Batch | Rows:
     features = problem.variant.split("+")
     torch.manual_seed(0)
     with torch.device(device):
-        if problem.operation == "cross-entropy":
+        if problem.operation == CROSS_ENTROPY:
             return _rows(features, *problem.shape)
         return _batch(features, *problem.shape)
 
@@ -84,7 +97,7 @@ def _batch(features: list[str], batch_size: int, length: int, num_tags: int) -> 
     transitions = torch.randn(num_tags, num_tags)
     start, end = torch.randn(num_tags), torch.randn(num_tags)
     emissions = _scores(features, tags, num_tags)
-    if "varying" in features:
+    if VARYING in features:
         transitions = torch.randn(batch_size, length - 1, num_tags, num_tags)
     if features[0] in BANDS:
         transitions = _local_moves(num_tags, *BANDS[features[0]]).log()

@@ -1,31 +1,16 @@
-"""What every contender is made of."""
+"""What the contenders share.
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+Their `read` gives batch-first tensors: a loss followed by its gradients, or the tags alone.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks.inputs import Batch
-
-
-class UnfitError(Exception):
-    """The contender cannot take this problem. The message goes into the table."""
-
-
-def wait_for_torch(_: object = None) -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
-class Contender(NamedTuple):
-    """A call to time, with its inputs in place."""
-
-    call: Callable[[], Any]
-    # Untimed, from what `call` returns to batch-first tensors: a loss followed by its gradients,
-    # or the tags alone.
-    read: Callable[[Any], Sequence[Tensor]] = tuple
-    wait: Callable[[Any], object] = wait_for_torch
+from benchmarks.case import Contender
+from benchmarks.kernels.inputs import Batch
 
 
 def leaves(*tensors: Tensor) -> list[Tensor]:
@@ -41,15 +26,6 @@ def with_weights(crf: torch.nn.Module, batch: Batch) -> Any:
     return crf.to(batch.emissions.device)
 
 
-def crf_loss_call(
-    loss: Callable[[Tensor], Tensor], crf: Any, emissions: Tensor
-) -> Callable[[], tuple[Tensor, ...]]:
-    """Forward and backward through a module with pytorch-crf's parameters."""
-    (emissions,) = leaves(emissions)
-    variables = [emissions, crf.transitions, crf.start_transitions, crf.end_transitions]
-    return lambda: with_gradients(loss(emissions), variables)
-
-
 def read_time_first_loss(results: Sequence[Tensor]) -> list[Tensor]:
     loss, gradient, *others = results
     return [loss, gradient.transpose(0, 1), *others]
@@ -58,10 +34,6 @@ def read_time_first_loss(results: Sequence[Tensor]) -> list[Tensor]:
 def read_lists(batch: Batch, paths: list[list[int]]) -> list[Tensor]:
     flat = batch.tags.new_tensor([tag for path in paths for tag in path])
     return [torch.zeros_like(batch.tags).masked_scatter(batch.mask, flat)]
-
-
-def read_lone_path(path: Any) -> list[Tensor]:
-    return [torch.from_numpy(path.astype("int64"))[None]]
 
 
 def graphed(contender: Contender) -> Contender:

@@ -1,0 +1,1 @@
+"""The CRF and the cross-entropy: their inputs, checks, contenders and suites."""
