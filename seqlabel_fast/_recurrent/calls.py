@@ -27,10 +27,10 @@ def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> Results
         input, mask = _with_checked_mask(input, mask)
     if isinstance(input, PackedSequence):
         return _run_packed(module, input, hx)
-    if not isinstance(input, Tensor) or input.ndim not in (2, 3):
+    if not isinstance(input, Tensor) or (rank := input.ndim) not in (2, 3):
         return None
     check_dense("input", input)
-    is_batched = input.ndim == 3
+    is_batched = rank == 3
     states = _as_states(module, hx)
     if not is_batched:
         axis = 0 if module.batch_first else 1
@@ -53,17 +53,12 @@ def look_up(module: nn.RNNBase, table: Tensor, indices: Tensor, batch_sizes: Ten
     """
     weights = recurrent_weights(module)
     kernels = _kernels_for(module, table, weights)
-    if (
-        kernels is None
-        or kernels is _ops.REGISTERED
-        or torch.is_grad_enabled()
-        or module.num_layers > 1
-    ):
+    is_usual = module.num_layers == 1 and not torch.is_grad_enabled()
+    if kernels is None or kernels is _ops.REGISTERED or not is_usual:
         return module(PackedSequence(table.index_select(0, indices), batch_sizes))[0].data
     [own] = _by_layer(module, weights)
-    form = None, batch_sizes, None, module.mode, False, 0
-    layer = Layer._make((table, None, None, *own, *form, 0))
-    output = table.new_empty(indices.shape[0], layer.directions * module.hidden_size)
+    layer = Layer(table, None, None, *own, mode=module.mode, batch_sizes=batch_sizes)
+    output = table.new_empty(indices.numel(), layer.directions * module.hidden_size)
     kernels.recurrence(layer, indices, output, None, None, None)
     return output
 
@@ -74,9 +69,10 @@ def _run_padded(
     weights, batch_first = recurrent_weights(module), module.batch_first
     batch_size = input.shape[0 if batch_first else 1]
     kernels = _kernels_for(module, input, weights, mask, *states)
-    if kernels is not None and input.numel() > 0 and _fit(module, states, batch_size):
-        form = mask, None, None, module.mode, batch_first, batch_size
-        return _run_layers(kernels, module, weights, input, states, form)
+    if kernels is not None and input.numel() and (not states or _fit(module, states, batch_size)):
+        return _run_layers(
+            kernels, module, weights, input, states, batch_size, mask=mask, batch_first=batch_first
+        )
     if mask is None:
         return None
     if not states:
@@ -95,13 +91,21 @@ def _run_packed(module: nn.RNNBase, input: PackedSequence, hx: Any) -> Results |
     if kernels is None or rows.ndim != 2:
         return None
     batch_size = batch_sizes.tolist()[0]
-    if not _fit(module, states, batch_size):
+    if states and not _fit(module, states, batch_size):
         return None
     order = sorted_indices
     if order is not None and order.dtype is torch.int32:
         order = order.long()
-    form = None, batch_sizes, order, module.mode, False, batch_size
-    rows, finals = _run_layers(kernels, module, weights, rows, states, form)
+    rows, finals = _run_layers(
+        kernels,
+        module,
+        weights,
+        rows,
+        states,
+        batch_size,
+        batch_sizes=batch_sizes,
+        sorted_indices=order,
+    )
     # The kernels undo `sorted_indices`, whereas PyTorch applies `unsorted_indices`.
     if not _are_inverse(order, unsorted_indices):
         for indices in (order, unsorted_indices):
@@ -127,47 +131,50 @@ def _run_layers(
     weights: Sequence[Tensor],
     input: Tensor,
     states: States,
-    form: tuple[Any, ...],
+    batch_size: int,
+    *,
+    mask: Tensor | None = None,
+    batch_first: bool = False,
+    batch_sizes: Tensor | None = None,
+    sorted_indices: Tensor | None = None,
 ) -> tuple[Tensor, States]:
-    """`form` is the fields of `Layer` from the mask to the batch size."""
     is_tracked = torch.is_grad_enabled() and any(
         x.requires_grad for x in (*weights, input, *states)
     )
-    saved_rows = _count_positions(input, form[0]) if is_tracked else 0
+    saved_rows = _count_positions(input, mask) if is_tracked else 0
     if is_tracked and kernels is not _ops.REGISTERED:
-        input, states, form = _safe_to_keep(input, weights, states, form)
+        # The kernels keep these for their backward pass, and PyTorch's layer does not. So a program
+        # may change them in place, as in `x += layer(x)[0]`, or make them in inference mode.
+        time_first = input.detach().transpose(0, 1) if batch_first else input
+        if mask is None and not (time_first.is_contiguous() and weights[0].requires_grad):
+            input = input.clone()
+        if sorted_indices is not None:
+            states = tuple(state.clone() for state in states)
+        mask, batch_sizes, sorted_indices = map(_keepable, (mask, batch_sizes, sorted_indices))
+    mode = module.mode
     finals: list[Any] = []
     for depth, own in enumerate(_by_layer(module, weights)):
         if depth > 0 and module.training:
             input = nn.functional.dropout(input, module.dropout)
-        initial = _states_at(depth, module, states) if states else (None, None)
-        layer = Layer._make((input, *initial, *own, *form, saved_rows))
+        hidden, cell = _states_at(depth, module, states) if states else (None, None)
+        # Each is named for its field. As keywords they would add a fortieth to the smallest calls.
+        layer = Layer(
+            input, hidden, cell, *own, mask, batch_sizes, sorted_indices, mode, batch_first,
+            batch_size, saved_rows,
+        )  # fmt: skip
         if is_tracked or kernels is _ops.REGISTERED:
             input, hidden, cell, _ = _ops.run(Recurrence(layer))
         else:  # routed already, and a short sentence would notice a second time
             input, hidden, cell = layer.allocate_results()
             kernels.recurrence(layer, None, input, hidden, cell, None)
-        finals.append((hidden, cell) if module.mode == "LSTM" else (hidden,))
+        finals.append((hidden, cell) if mode == "LSTM" else (hidden,))
     if len(finals) == 1:
         return input, finals[0]
     return input, tuple(torch.cat(rows) for rows in zip(*finals, strict=True))
 
 
-def _safe_to_keep(
-    input: Tensor, weights: Sequence[Tensor], states: States, form: tuple[Any, ...]
-) -> tuple[Tensor, States, tuple[Any, ...]]:
-    """Copies what PyTorch's layer does not keep for its backward pass, and the kernels do.
-
-    A program may change those in place, as in `x += layer(x)[0]`, or make them in inference mode.
-    """
-    mask, _, sorted_indices, _, batch_first, _ = form
-    time_first = input.detach().transpose(0, 1) if batch_first else input
-    if mask is None and not (time_first.is_contiguous() and weights[0].requires_grad):
-        input = input.clone()
-    if sorted_indices is not None:
-        states = tuple(state.clone() for state in states)
-    lengths = [x.clone() if x is not None and x.is_inference() else x for x in form[:3]]
-    return input, states, (*lengths, *form[3:])
+def _keepable(tensor: Tensor | None) -> Tensor | None:
+    return tensor.clone() if tensor is not None and tensor.is_inference() else tensor
 
 
 def _kernels_for(
@@ -186,8 +193,6 @@ def _kernels_for(
 
 def _fit(module: nn.RNNBase, states: States, batch_size: int) -> bool:
     """Whether the kernels take these initial states."""
-    if not states:
-        return True
     shape = module.num_layers * (1 + module.bidirectional), batch_size, module.hidden_size
     return len(states) == (2 if module.mode == "LSTM" else 1) and all(
         state.shape == shape and state.dtype is torch.float32 and state.is_cpu for state in states

@@ -29,13 +29,13 @@ class Layer(NamedTuple):
     weight_hh_reverse: Tensor | None
     bias_ih_reverse: Tensor | None
     bias_hh_reverse: Tensor | None
-    mask: Tensor | None
-    batch_sizes: Tensor | None
-    sorted_indices: Tensor | None
-    mode: str
-    batch_first: bool
-    batch_size: int | SymInt
-    saved_rows: int | SymInt  # at least the counted positions, or 0 if no backward pass follows
+    mask: Tensor | None = None
+    batch_sizes: Tensor | None = None
+    sorted_indices: Tensor | None = None
+    mode: str = "LSTM"
+    batch_first: bool = False
+    batch_size: int | SymInt = 0  # of the final states
+    saved_rows: int | SymInt = 0  # at least the counted positions, if a backward pass follows
 
     @property
     def directions(self) -> int:

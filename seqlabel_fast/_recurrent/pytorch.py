@@ -68,10 +68,11 @@ def _unmasked(
     """One call of PyTorch's function. With `batch_sizes`, the input and output are packed rows."""
     function = getattr(torch, stack.mode.lower())
     hx = states if stack.mode == "LSTM" else states[0]
+    _, *settings = stack
     if batch_sizes is None:
-        output, *finals = function(input, hx, *stack[1:], batch_first=batch_first)
+        output, *finals = function(input, hx, *settings, batch_first=batch_first)
     else:
-        output, *finals = function(input, batch_sizes, hx, *stack[1:])
+        output, *finals = function(input, batch_sizes, hx, *settings)
     return output, tuple(finals)
 
 
@@ -142,7 +143,7 @@ def _read(
         weight, *others = one.weights
         column = weight.new_tensor([-_SATURATING, _SATURATING, 0, 0])
         column = column[:, None].expand(4, weight.shape[0] // 4).reshape(-1, 1)
-        one = Stack(one.mode, [torch.cat([weight, column], 1), *others], *one[2:])
+        one = one._replace(weights=[torch.cat([weight, column], 1), *others])
         input = torch.cat([input, (~mask)[..., None].to(input.dtype)], 2)
     # Batch-first, since ONNX's exporter freezes the length of a time-first recurrence.
     input, turns = input.transpose(0, 1), turns.t()[..., None]
