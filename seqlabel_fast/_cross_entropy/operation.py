@@ -8,8 +8,8 @@ from torch import Tensor
 from .._inputs import checks_before_launch, counted_positions, find_bad_tags, result_dtype
 from .._ops import Backward, Gradients, Kernels, Operation, register, run_on
 from .._torch import transforms_allowed
-from . import fallback, long_rows, reference
-from .rows import Rows
+from . import fallback, reference
+from .reference import Rows
 
 
 @register("seqlabel_fast::cross_entropy")
@@ -45,16 +45,16 @@ class CrossEntropy(Operation):
 
     def fallback(self) -> tuple[Tensor, Tensor]:
         if fallback.would_drift(self.rows.logits):
-            return run_on(self, long_rows.KERNELS, self.arguments())
+            return run_on(self, fallback.KERNELS, self.arguments())
         weight = self.rows.weight
         if weight is not None and weight.requires_grad:
             return self.reference()
-        loss = fallback.cross_entropy(self.rows)
+        loss = fallback.short_rows(self.rows)
         return loss, loss.new_zeros(())  # only kernels read the statistics
 
     def fallback_gradients(self, upstream: Tensor, statistics: Tensor) -> Tensor:
         if fallback.would_drift(self.rows.logits):
-            return Backward((upstream,), (statistics,), self).compute(long_rows.KERNELS)
+            return Backward((upstream,), (statistics,), self).compute(fallback.KERNELS)
         with transforms_allowed(), torch.enable_grad():
             logits = self.rows.logits.detach().requires_grad_()
             loss, _ = CrossEntropy(self.rows._replace(logits=logits)).fallback()

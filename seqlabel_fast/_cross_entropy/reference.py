@@ -1,10 +1,23 @@
-"""The plain definition of the cross-entropy, in differentiable PyTorch and the widest dtype."""
+"""The cross-entropy's input, and its definition in differentiable PyTorch and the widest dtype."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._inputs import counted_positions, find_bad_tags, pick, result_dtype, widest_dtype
-from .rows import Rows
+
+
+class Rows(NamedTuple):
+    """The one form that every backend takes. `token_mean` is `mean`, but 0 in place of 0 / 0."""
+
+    logits: Tensor  # (N, K) or (B, T, K)
+    tags: Tensor  # (N,) or (B, T) int64
+    mask: Tensor | None  # like tags, bool or uint8
+    weight: Tensor | None  # (K,)
+    ignore_index: int
+    label_smoothing: float
+    reduction: str
 
 
 def cross_entropy(rows: Rows) -> Tensor:

@@ -1,7 +1,8 @@
 """The usual call of a reduced cross-entropy, with as little Python as can reach its kernel.
 
 A small call spends longer on the host than in its kernel, and competes with an autograd node in
-C++. So it has nodes of its own, which leave any unusual backward pass to the registered operation.
+C++. So it has a node of its own, which leaves any unusual backward pass to the registered operation.
+The general node would take half as long again.
 """
 
 from functools import cache
@@ -24,10 +25,9 @@ from .._ops import (
     without_kernels,
 )
 from .._torch import any_requires_grad, direct_apply
-from . import long_rows
-from .fallback import would_drift
+from . import fallback
 from .operation import CrossEntropy, empty_gradient, empty_statistics
-from .rows import Rows
+from .reference import Rows
 
 # Up to this size a gradient stays in the cache, and is little to keep until the backward pass.
 LARGEST_GRADIENT = 4 << 20  # bytes
@@ -40,9 +40,6 @@ _EARLY_DTYPES = (torch.float32, torch.bfloat16)  # float16 comes with a loss sca
 _SCALARS = {
     dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
 }
-
-# The tensors of `Rows`, its other fields, and the kernels. Each input of a node would cost time.
-Call = tuple[tuple[Any, ...], tuple[Any, ...], Kernels]
 
 
 def loss_of(rows: Rows) -> Tensor:
@@ -61,42 +58,45 @@ def by_short_path(
     is_checked: bool = False,
 ) -> Tensor | None:
     """None unless the call is of that kind. The extension checks arguments that are not yet."""
-    tensors, options = (logits, tags, mask, weight), (ignore_index, label_smoothing, reduction)
+    # To make a `Rows` of them would add a tenth to the smallest calls.
+    rows = logits, tags, mask, weight, ignore_index, label_smoothing, reduction
     if reduction == "none":
         return None
-    kernels = route(tensors, "cross_entropy")
+    kernels = route((logits, tags, mask, weight), "cross_entropy")
     if kernels is REGISTERED or kernels is REFERENCE or checks_before_launch():
         return None
     if not (torch.is_grad_enabled() and any_requires_grad(logits, weight)):
         if kernels is FALLBACK:
             return None
         loss = _empty_loss(logits)
-        kernels.cross_entropy(tensors + options, loss, None)
+        kernels.cross_entropy(rows, loss, None)
         return loss
     if logits.is_inference() or (weight is not None and weight.requires_grad):
         return None
     # A narrower gradient that came early could underflow before a loss scale reaches it.
-    if kernels is FALLBACK:  # there an early gradient saves long rows a second softmax
-        is_early = is_checked and logits.dtype is torch.float32 and would_drift(logits)
-        return _with_gradient(logits, (tensors, options, long_rows.KERNELS)) if is_early else None
-    if _visits_once(kernels) and logits.dtype in _SCALARS and logits.nbytes <= LARGEST_GRADIENT:
-        return _with_gradient(logits, (tensors, options, kernels))
-    return _with_statistics(logits, (tensors, options, kernels))
+    if kernels is FALLBACK:  # there one visit saves long rows a second softmax
+        if not (is_checked and logits.dtype is torch.float32 and fallback.would_drift(logits)):
+            return None
+        kernels, visits_once = fallback.KERNELS, True
+    else:
+        is_small = logits.dtype in _SCALARS and logits.nbytes <= LARGEST_GRADIENT
+        visits_once = is_small and _can_visit_once(kernels)
+    return _record(logits, (rows, kernels, visits_once))
 
 
 def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels) -> bool:
     """It serves an upstream gradient of 1, and a sum is usually divided by something later."""
-    is_long = logits.shape[-1] >= LEAST_EARLY_TAGS and logits.stride(-1) == 1
     return (
-        is_long
+        not _can_visit_once(kernels)
+        and logits.shape[-1] >= LEAST_EARLY_TAGS
+        and logits.stride(-1) == 1
         and reduction != "sum"
         and logits.dtype in _EARLY_DTYPES
-        and not _visits_once(kernels)
     )
 
 
 @cache
-def _visits_once(kernels: Kernels) -> bool:
+def _can_visit_once(kernels: Kernels) -> bool:
     return bool(kernels.has_cross_entropy_with_gradient)
 
 
@@ -105,60 +105,51 @@ def _empty_loss(logits: Tensor) -> Tensor:
     return torch.empty_like(_SCALARS[dtype]) if logits.is_cpu else logits.new_empty((), dtype=dtype)
 
 
-class CrossEntropyWithGradient(Function):
-    """Finds the loss and its gradient in one visit to the logits."""
+class ReducedCrossEntropy(Function):
+    """Finds the gradient in the same visit to the logits as the loss, or keeps two numbers a row.
+
+    With those it visits the logits again, unless an early gradient turns out to be the right one.
+    """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, call: Call) -> Tensor:
-        tensors, options, kernels = call
-        loss, gradient = _empty_loss(logits), empty_gradient(logits)
-        kernels.cross_entropy_with_gradient(tensors + options, loss, gradient)
-        ctx.save_for_backward(*tensors)
-        ctx.kept = options, kernels, [gradient]
+    def forward(ctx: Any, logits: Tensor, call: tuple[Any, Kernels, bool]) -> Tensor:
+        rows, kernels, visits_once = call  # one input of the node, since each would cost time
+        _, tags, mask, weight, ignore_index, label_smoothing, reduction = rows
+        loss = _empty_loss(logits)
+        statistics = None if visits_once else empty_statistics(logits, tags)
+        if visits_once:
+            unused = [gradient := empty_gradient(logits)]
+            kernels.cross_entropy_with_gradient(rows, loss, gradient)
+        elif _gains_by_an_early_gradient(logits, reduction, kernels):
+            unused = [gradient := empty_gradient(logits)]
+            kernels.cross_entropy_early(rows, loss, statistics, gradient)
+        else:
+            unused = []
+            kernels.cross_entropy(rows, loss, statistics)
+        ctx.save_for_backward(logits, tags, mask, weight, statistics)
+        ctx.kept = (ignore_index, label_smoothing, reduction), kernels, visits_once, unused
         return loss
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor, None]:
-        options, kernels, unused = ctx.kept
-        if unused and are_plain(upstreams):
+        options, kernels, visits_once, unused = ctx.kept
+        is_plain = are_plain(upstreams)
+        if is_plain and visits_once and unused:
             gradient = unused.pop()  # handed over, so that autograd can keep it without a copy
             kernels.rescale(*upstreams, (gradient,))
             return gradient, None
-        rows = Rows(*ctx.saved_tensors, *options)
-        with torch.no_grad():
-            _, statistics = CrossEntropy.operator(*rows)
-        return without_kernels(Backward(upstreams, (statistics,), CrossEntropy(rows))), None
-
-
-class CrossEntropyWithStatistics(Function):
-    """Keeps two numbers a row, and visits the logits again unless it has the right gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, call: Call) -> Tensor:
-        tensors, options, kernels = call
-        loss, statistics = _empty_loss(logits), empty_statistics(logits, tensors[1])
-        if _gains_by_an_early_gradient(logits, options[-1], kernels):
-            unused = [empty_gradient(logits)]
-            kernels.cross_entropy_early(tensors + options, loss, statistics, *unused)
-        else:
-            unused = []
-            kernels.cross_entropy(tensors + options, loss, statistics)
-        ctx.save_for_backward(*tensors, statistics)
-        ctx.kept = options, kernels, unused
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor, None]:
-        (options, kernels, unused), saved = ctx.kept, ctx.saved_tensors
-        rows, statistics = saved[:-1] + options, saved[-1]
-        if not are_plain(upstreams):
+        logits, tags, mask, weight, statistics = ctx.saved_tensors
+        rows = (logits, tags, mask, weight, *options)
+        if visits_once:
+            with torch.no_grad():
+                _, statistics = CrossEntropy.operator(*rows)
+        if visits_once or not is_plain:
             forward = CrossEntropy(Rows(*rows))
             return without_kernels(Backward(upstreams, (statistics,), forward)), None
         fill = kernels.cross_entropy_early_backward if unused else kernels.cross_entropy_backward
-        gradient = unused.pop() if unused else empty_gradient(saved[0])
+        gradient = unused.pop() if unused else empty_gradient(logits)
         fill(rows, statistics, *upstreams, gradient)
         return gradient, None
 
 
-_with_gradient = direct_apply(CrossEntropyWithGradient)
-_with_statistics = direct_apply(CrossEntropyWithStatistics)
+_record = direct_apply(ReducedCrossEntropy)

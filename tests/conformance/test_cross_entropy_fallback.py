@@ -5,7 +5,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import seqlabel_fast as sf
-from seqlabel_fast._cross_entropy import fallback, long_rows, reference
+from seqlabel_fast._cross_entropy import fallback, reference
 from seqlabel_fast._ops import dispatch
 
 from ..conftest import Backend
@@ -16,9 +16,8 @@ pytestmark = pytest.mark.parametrize("num_tags", [9, 130], ids=["short rows", "l
 
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
-    for module in (fallback, long_rows):
-        monkeypatch.setattr(module, "is_on_host", lambda _: False)
-        monkeypatch.setattr(module, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
+    monkeypatch.setattr(fallback, "_is_on_host", lambda _: False)
+    monkeypatch.setattr(fallback, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
     monkeypatch.setattr(dispatch, "available_backends", lambda _: ["fallback", "reference"])
     with sf.use_backend("fallback"):
         yield
@@ -56,7 +55,7 @@ def test_no_value_is_read_back(num_tags):
     logits = torch.empty(3, 11, num_tags, device="meta", requires_grad=True)
     tags = torch.empty(3, 11, dtype=torch.int64, device="meta")
     rows = fallback.Rows(logits, tags, tags > 0, logits[0, 0].detach(), -100, 0.1, "token_mean")
-    assert torch.autograd.grad(fallback.cross_entropy(rows), logits)[0].shape == logits.shape
+    assert torch.autograd.grad(fallback.short_rows(rows), logits)[0].shape == logits.shape
     loss, gradient = logits.new_empty(()), torch.empty_like(logits)
-    long_rows.cross_entropy_with_gradient(rows, loss, gradient)
-    long_rows.rescale(loss, (gradient,))
+    fallback.cross_entropy_with_gradient(rows, loss, gradient)
+    fallback.rescale(loss, (gradient,))

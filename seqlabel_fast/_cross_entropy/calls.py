@@ -1,12 +1,12 @@
-"""`F.cross_entropy`'s conventions around the fused loss."""
+"""From `F.cross_entropy`'s conventions, or from a tagger's, to the fused loss's `Rows`."""
 
 from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
-from .._inputs import FLOATS
-from .rows import Rows, in_shape_of
+from .._inputs import FLOATS, as_indices, check_floats, check_per_tag, read_flags
+from .reference import Rows
 from .short_path import by_short_path, loss_of
 
 
@@ -48,7 +48,7 @@ def drop_in_loss(
         loss = loss_of(Rows(logits if rank == 2 else logits.mT, target, *options))
     else:
         rows = Rows(logits.flatten(2).mT, target.flatten(1), *options)
-        loss = in_shape_of(target, loss_of(rows))
+        loss = _in_shape_of(target, loss_of(rows))
     return _in_torchs_dtype(loss, logits)
 
 
@@ -97,3 +97,45 @@ def _weight_fits(weight: Tensor, logits: Tensor) -> bool:
 
 def _autocasts(logits: Tensor) -> bool:
     return not logits.is_meta and torch.is_autocast_enabled(logits.device.type)
+
+
+def masked_loss(
+    logits: Tensor,
+    tags: Tensor,
+    mask: Tensor | None,
+    weight: Tensor | None,
+    ignore_index: int,
+    label_smoothing: float,
+    reduction: str,
+) -> Tensor:
+    check_floats("logits", logits)
+    shape = logits.shape
+    if not shape or shape[-1] == 0:
+        raise ValueError(f"logits need a last axis of at least one tag, got shape {tuple(shape)}")
+    leading, indices = shape[:-1], as_indices("tags", tags)
+    mask, is_bad = (None, None) if mask is None else read_flags("mask", mask)
+    for name, tensor in (("tags", tags), ("mask", mask)):
+        if tensor is not None and tensor.shape != leading:
+            raise ValueError(
+                f"{name} must have the shape of logits without its last axis, {tuple(leading)}, "
+                f"got {tuple(tensor.shape)}"
+            )
+    if reduction not in ("none", "sum", "mean"):
+        raise ValueError(f"reduction must be 'none', 'sum' or 'mean', got {reduction!r}")
+    if not 0.0 <= label_smoothing <= 1.0:
+        raise ValueError(f"label_smoothing must be between 0.0 and 1.0, got {label_smoothing}")
+    if not isinstance(ignore_index, (int, Integral)):
+        raise TypeError(f"ignore_index must be an integer, got {ignore_index!r}")
+    check_per_tag("weight", weight, shape[-1])
+    if len(leading) not in (1, 2):
+        logits, indices = logits.reshape(-1, shape[-1]), indices.reshape(-1)
+        mask = None if mask is None else mask.reshape(-1)
+    reduction = "token_mean" if reduction == "mean" else reduction
+    rows = Rows(logits, indices, mask, weight, ignore_index, float(label_smoothing), reduction)
+    loss = _in_shape_of(tags, loss_of(rows))
+    return loss if is_bad is None else loss * torch.where(is_bad, torch.nan, 1).to(loss.dtype)
+
+
+def _in_shape_of(tags: Tensor, loss: Tensor) -> Tensor:
+    """An unreduced loss, with the leading axes that were merged to make `Rows` split again."""
+    return loss if loss.dim() in (0, tags.dim()) else loss.view(tags.shape)
