@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import seqlabel_fast as sf
+from benchmarks.case import Contender
 
 from ..release.surface import public_modules
 from .runs import cases
@@ -17,6 +18,7 @@ SETTING_UP = {
     *("available_backends", "backend", "use_backend", "set_check_tags", "swap_modules"),
     *("allowed_moves", "parameter_groups", "CRF.reset_parameters", "Segmenter.to_json"),
     *("Scores.report", "Scores.to_dict", "CRFForTokenClassification.save_pretrained"),
+    "CRFForTokenClassification.add_adapter",
     "main",  # the commands, which make these calls
 }
 
@@ -41,8 +43,8 @@ def without_a_row(modules, *suites):
             entered.add(frame.f_code)
 
     for case in cases("--quick", "--suite", *suites):
-        for build in case.contenders.values():
-            call = build().call
+        built = [build() for build in case.contenders.values()]
+        for call in (each.call for each in built if isinstance(each, Contender)):
             sys.setprofile(note)
             try:
                 call()
