@@ -119,8 +119,10 @@ def _cases(
 def _contender(problem: Problem, name: str) -> Contender:
     if name == ONE_THREAD and usable_cores() < 2:
         raise UnfitError("needs two cores")
+    call = build(problem, name)
+    call()  # or what PyTorch sets up once for the process would count as its memory
     return Contender(
-        build(problem, name),
+        call,
         lambda results: [comparable(result) for result in results],
         count=len(batches_of(problem)),
         threads=1 if name == ONE_THREAD else None,
