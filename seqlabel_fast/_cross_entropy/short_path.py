@@ -1,11 +1,13 @@
 """The usual call of a reduced cross-entropy, with as little Python as can reach its kernel.
 
 A small call spends longer on the host than in its kernel, and competes with an autograd node in
-C++. So it has a node of its own, which leaves any unusual backward pass to the registered operation.
-The general node would take half as long again.
+C++. So it has a node of its own, where the general one would take half as long again. Any unusual
+backward pass is left to the registered operation.
 """
 
+from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -95,9 +97,8 @@ def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels
     )
 
 
-@cache
-def _can_visit_once(kernels: Kernels) -> bool:
-    return bool(kernels.has_cross_entropy_with_gradient)
+# Cached, since the extension is slow to answer.
+_can_visit_once: Callable[..., bool] = cache(attrgetter("has_cross_entropy_with_gradient"))
 
 
 def _empty_loss(logits: Tensor) -> Tensor:

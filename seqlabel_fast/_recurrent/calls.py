@@ -17,6 +17,8 @@ from .pytorch import States
 
 # The output, and the final states in the form of `hx`.
 Results = tuple[Any, Any]
+# A layer's weights and biases in the order of `Layer`, with None for those that it lacks.
+Weights = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
 
 
 # torch.compile breaks its graph at a recurrent layer, and would compile each helper here apart.
@@ -159,9 +161,18 @@ def _run_layers(
         hidden, cell = _states_at(depth, module, states) if states else (None, None)
         # Each is named for its field. As keywords they would add a fortieth to the smallest calls.
         layer = Layer(
-            input, hidden, cell, *own, mask, batch_sizes, sorted_indices, mode, batch_first,
-            batch_size, saved_rows,
-        )  # fmt: skip
+            input,
+            hidden,
+            cell,
+            *own,
+            mask,
+            batch_sizes,
+            sorted_indices,
+            mode,
+            batch_first,
+            batch_size,
+            saved_rows,
+        )
         if is_tracked or kernels is _ops.REGISTERED:
             input, hidden, cell, _ = _ops.run(Recurrence(layer))
         else:  # routed already, and a short sentence would notice a second time
@@ -213,11 +224,10 @@ def _states_at(depth: int, module: nn.RNNBase, states: States) -> tuple[Tensor |
     return (*states, None)[:2]
 
 
-def _by_layer(module: nn.RNNBase, weights: Sequence[Tensor]) -> list[Sequence[Tensor | None]]:
-    """Each layer's eight weights in the order of `Layer`, with None for those that it lacks."""
+def _by_layer(module: nn.RNNBase, weights: Any) -> list[Weights]:
     if module.bias and module.bidirectional and module.num_layers == 1:
         return [weights]
-    every: Sequence[Tensor | None] = weights
+    every = weights
     if not module.bias:
         every = [x for i in range(0, len(weights), 2) for x in (*weights[i : i + 2], None, None)]
     size = 8 if module.bidirectional else 4
