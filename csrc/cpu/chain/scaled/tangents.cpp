@@ -118,6 +118,8 @@ struct GainSieve {
     return 2.0 * greater(power[0], 0x1p-100f);
   }
 
+  bool has_any() const { return reduce(largest, Max{})[0] != 0; }
+
   Mask<float> largest{};
 };
 
@@ -137,6 +139,7 @@ struct PairGains {
         store(steps.at(i, j), sieve(scores, is_entropy ? -scores : load(row + j)));
       });
     }
+    if (!sieve.has_any()) return;
     unit = sieve.unit();
     const float inverse = 1 / unit;
     for (int64_t i = 0; i < width.num_tags; ++i) {
@@ -151,7 +154,7 @@ struct PairGains {
   }
 
   Panels<float> steps, steps_back;
-  double unit;
+  double unit = 0;  // 0 if all gains are, as between two chains that share their transitions
 };
 
 struct ExpectationJob {
@@ -344,7 +347,8 @@ class Expectation {
         });
       });
     });
-    const bool must_be_accurate = job_.call.result || job_.call.gains.dtype == Dtype::float64;
+    const bool must_be_accurate =
+        job_.call.result || job_.is_entropy || job_.call.gains.dtype == Dtype::float64;
     if (must_be_accurate && !(size * units_[r] <= kLargestMeanGain * sequence.length)) return kNan;
     return total * units_[r] + commons_[r];
   }
@@ -568,6 +572,7 @@ void scaled_expectation(const CrfExpectation& call, bool is_entropy, Sequences s
   if (is_entropy || call.pair_gains) {
     pairs = new (context.allocate<PairGains>(1))
         PairGains(call.pair_gains, is_entropy, factors, context);
+    if (pairs->unit == 0) pairs = nullptr;
   }
   const int products = (call.gradients.emissions ? 3 : 1) * (pairs ? 3 : 2);
   const double cost = cycles_per_position<float>(call.chain.num_tags(), products);
