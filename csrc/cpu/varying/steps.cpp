@@ -186,7 +186,7 @@ bool Steps<Real>::find_whole_peaks(const double* before, double* peaks) const {
 // exponent(i, j, scores) gives the logarithms of a vector of weights.
 template <class Real>
 template <class Exponent>
-SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* totals, Real* logs,
+SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* totals,
                                                const Exponent& exponent) const {
   const Width<Real> row = width;
   const Square<Real> scores = current_;
@@ -201,10 +201,6 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
         values[r] = exponent(i + r, j, scores[i + r].read(j, part));
       });
-      if (logs) {
-        unrolled<count()>(
-            [&](int r) SEQLABEL_LAMBDA { store(logs + (i + r) * row.padded() + j, values[r]); });
-      }
       exp_each(values);
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
         weights[i + r].write(j, part, values[r]);
@@ -219,17 +215,24 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
 template <class Real>
 bool Steps<Real>::weigh(const double* before, double* peaks, Square<Real> weights, Real* totals,
                         Real* logs) const {
+  const auto finish = [&, pitch = padded()](const auto exponent) SEQLABEL_LAMBDA {
+    if (!logs) return exponentiate(weights, totals, exponent);
+    exponentiate(weights, totals, [=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
+      const Vec<Real> values = exponent(i, j, moves);
+      store(logs + i * pitch + j, values);
+      return values;
+    });
+  };
   if constexpr (std::is_same_v<Real, float>) {
     if (find_whole_peaks(before, peaks)) {
       const Real *wholes = wholes_, *fractions = fractions_, *tops = whole_peaks_;
-      exponentiate(weights, totals, logs, [=](int64_t i, int64_t j, Floats moves) SEQLABEL_LAMBDA {
-        return (moves + (wholes[i] - load(tops + j))) + fractions[i];
-      });
+      finish([=](int64_t i, int64_t j, Floats moves)
+                 SEQLABEL_LAMBDA { return (moves + (wholes[i] - load(tops + j))) + fractions[i]; });
       return true;
     }
   }
   const bool is_defined = find_peaks(before, peaks);
-  exponentiate(weights, totals, logs, [=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
+  finish([=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
     Wide<Real> wide(moves);
     wide.each([&](int n, int lane) SEQLABEL_LAMBDA {
       wide.part[n] =

@@ -131,7 +131,7 @@ class Steps {
  private:
   bool find_whole_peaks(const double* before, double* peaks) const;
   template <class Exponent>
-  SEQLABEL_INLINE void exponentiate(Square<Real> weights, Real* totals, Real* logs,
+  SEQLABEL_INLINE void exponentiate(Square<Real> weights, Real* totals,
                                     const Exponent& exponent) const;
 
   const Chain& chain_;

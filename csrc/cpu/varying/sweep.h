@@ -98,7 +98,7 @@ class Sweep {
   // gradient.
   template <int N, class Terms>
   SEQLABEL_INLINE void pass_back(const Sequence& sequence, int64_t t, double* const (&outs)[N],
-                                 Real scale, const Terms& terms) const {
+                                 Real scale, const Terms terms) const {
     const Width<Real> row = width;
     const Square<Real> given = weights(sequence, t);
     const auto pass = [&](const auto& give) SEQLABEL_LAMBDA {

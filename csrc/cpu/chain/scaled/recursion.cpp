@@ -10,6 +10,11 @@ constexpr int64_t kCountDepth = 64, kCountsPerFlush = 64;
 // Counts gather together if their scales are within this factor of the first one's.
 constexpr double kWidestShare = 256;
 
+// Lanes that keep all rows take three times the cache, which only a large matrix repays.
+int64_t count_lanes(int64_t num_tags, const Sequences& share, bool keeps_all_rows) {
+  return group_size(keeps_all_rows ? num_tags / 3 : num_tags, share);
+}
+
 void exp_in_place(float* values, int64_t count) {
   constexpr int lanes = kLanes<float>;
   in_groups<4>(count / lanes, [&](int64_t first, auto size) SEQLABEL_LAMBDA {
@@ -99,7 +104,7 @@ SEQLABEL_INLINE void emit(const Width& width, ResultRows<N, Vectors>& b, Lane* l
 Recursion::Recursion(const Factors& factors, const Sequences& share, bool keeps_all_rows,
                      Context& context)
     : factors(factors),
-      size(group_size(factors.width.num_tags, share)),
+      size(count_lanes(factors.width.num_tags, share, keeps_all_rows)),
       span(odd_lines<float>(longest(share) * factors.width.pitch())),
       lanes(context.allocate<Lane>(size)),
       scratch(context.allocate<float>(size, factors.width.pitch())) {
