@@ -1,5 +1,7 @@
 """Turns the modules of a model that was built on PyTorch and pytorch-crf into this package's."""
 
+import hashlib
+import inspect
 import sys
 from typing import TypeVar
 
@@ -13,6 +15,7 @@ from .recurrent import GRU, LSTM, RNN
 
 Model = TypeVar("Model", bound=nn.Module)
 
+_PYTORCH_CRF = "b1f469e2730cfdb5a528e3888871bff7717dc70eab969bec638c9e6f33be2bc3"  # 0.7.2
 _REPLACEMENTS: dict[type, type[nn.Module]] = {
     nn.LSTM: LSTM,
     nn.GRU: GRU,
@@ -37,12 +40,19 @@ def swap_modules(model: Model) -> Model:
     their_crf = getattr(sys.modules.get("torchcrf"), "CRF", None)  # imported, if a model has one
     for module in model.modules():
         kind = parametrize.type_before_parametrizations(module)
-        if kind is their_crf:
+        if kind is their_crf and _is_unedited(kind):
             _add_crf_settings(module)
             _change_class(module, CRF)
         elif kind in _REPLACEMENTS:
             _change_class(module, _REPLACEMENTS[kind])
     return model
+
+
+def _is_unedited(kind: type) -> bool:
+    try:
+        return hashlib.sha256(inspect.getsource(kind).encode()).hexdigest() == _PYTORCH_CRF
+    except (OSError, TypeError):
+        return False
 
 
 def _add_crf_settings(crf: nn.Module) -> None:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import seqlabel_fast as sf
 
-from .problems import assert_close, ran_on_kernels
+from ..recurrent.problems import assert_close, ran_on_kernels
 
 
 class Tagger(nn.Module):
@@ -107,3 +107,14 @@ def test_a_parametrised_layer_is_swapped_without_its_copies():
 def test_anything_but_a_module_is_refused():
     with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module, got OrderedDict"):
         sf.swap_modules(nn.LSTM(2, 2).state_dict())
+
+
+def test_an_edited_copy_named_torchcrf_keeps_its_default(monkeypatch):
+    class CRF(torchcrf.CRF):
+        def forward(self, emissions, tags, mask=None, reduction="mean"):
+            return super().forward(emissions, tags, mask, reduction)
+
+    monkeypatch.setattr(torchcrf, "CRF", CRF)
+    crf, given = CRF(2), (torch.randn(4, 3, 2), torch.ones(4, 3).long())
+    expected = crf(*given)
+    torch.testing.assert_close(sf.swap_modules(crf)(*given), expected)

@@ -1,0 +1,1 @@
+"""`swap_modules`."""
