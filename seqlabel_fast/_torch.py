@@ -249,6 +249,11 @@ def whole_or_eager(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
+def version_of(tensor: Tensor) -> object:
+    """It changes when the tensor is changed in place. The substitute equals nothing."""
+    return getattr(tensor, "_version", object())
+
+
 def subtract_each(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> None:
     """In place, and on a GPU in one launch."""
     _subtract_each(tuple(tensors), tuple(others))

@@ -113,7 +113,6 @@ def as_released(crf):
 JOURNEYS = {
     "deepcopy": lambda *layout: copy.deepcopy(sf.CRF(4, *layout)),
     "replica": lambda *layout: replica_of(sf.CRF(4, *layout)),
-    "swapped": lambda *layout: sf.swap_modules(torchcrf.CRF(4, *layout)),
     "released pickle": lambda *layout: as_released(sf.CRF(4, *layout)),
     "script": lambda *layout: torch.jit.script(sf.CRF(4, *layout)),
 }

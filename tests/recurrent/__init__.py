@@ -1,1 +1,1 @@
-"""LSTM, GRU, RNN and `swap_modules`."""
+"""LSTM, GRU and RNN."""

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 import torchcrf
+from accelerate.hooks import ModelHook, add_hook_to_module, remove_hook_from_module
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -48,8 +49,9 @@ def test_each_module_becomes_ours_and_stays_the_same_object(batch):
     before, random_state = [*model.modules(), *model.parameters()], torch.get_rng_state()
     names = list(model.state_dict())
     assert sf.swap_modules(model) is model
-    swapped = model.lstm, *model.more.values(), model.crf, model.loss
-    assert list(map(type, swapped)) == [sf.LSTM, sf.GRU, sf.RNN, sf.CRF, sf.CrossEntropyLoss]
+    swapped = model.lstm, *model.more.values(), model.loss
+    assert list(map(type, swapped)) == [sf.LSTM, sf.GRU, sf.RNN, sf.CrossEntropyLoss]
+    assert type(model.crf).__bases__ == (torchcrf.CRF,)
     assert list(map(id, before)) == list(map(id, [*model.modules(), *model.parameters()]))
     assert list(model.state_dict()) == names
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -81,14 +83,24 @@ def test_checkpoints_load_both_ways_and_the_model_pickles(batch):
     assert_close([pickle.loads(pickle.dumps(model))(*batch)], [theirs(*batch)])
 
 
-def test_a_swapped_crf_has_all_that_ours_has():
-    crf = sf.swap_modules(torchcrf.CRF(3))
-    assert (crf.num_tags, crf.batch_first, crf.transitions.device.type) == (3, False, "cpu")
-    crf.constraints = sf.Constraints.from_labels(["O", "B-X", "I-X"])
-    assert crf.decode(torch.tensor([[[0.0, 5.0, 9.0]]])) == [[1]]
+def test_a_crf_that_release_0_1_0_swapped_and_saved_opens():
+    """It changed the class, and added the attributes that pytorch-crf lacks."""
+    theirs, emissions = torchcrf.CRF(3, batch_first=True), torch.randn(2, 4, 3)
+    saved = copy.deepcopy(theirs)
+    vars(saved).update(constraints=None, _allowed=None, decode_only=False, _layout_seen=[False])
+    saved.__class__ = sf.CRF
+    crf = sf.swap_modules(pickle.loads(pickle.dumps(saved)))
+    assert type(crf) is sf.CRF
+    assert crf.decode(emissions) == theirs.decode(emissions)
 
 
-@pytest.mark.parametrize("base", [nn.LSTM, nn.GRU, nn.RNN, nn.CrossEntropyLoss, torchcrf.CRF])
+def test_a_layer_under_accelerate_s_hook_runs_on_the_kernels():
+    layer = sf.swap_modules(add_hook_to_module(nn.LSTM(3, 4), ModelHook()))
+    assert ran_on_kernels(layer(torch.randn(5, 2, 3))[0])
+    assert ran_on_kernels(remove_hook_from_module(layer)(torch.randn(5, 2, 3))[0])
+
+
+@pytest.mark.parametrize("base", [nn.LSTM, nn.GRU, nn.RNN, nn.CrossEntropyLoss])
 def test_a_subclass_is_left_alone(base):
     kind = type("Mine", (base,), {})
     module = kind() if base is nn.CrossEntropyLoss else kind(2, 3)
@@ -107,14 +119,3 @@ def test_a_parametrised_layer_is_swapped_without_its_copies():
 def test_anything_but_a_module_is_refused():
     with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module, got OrderedDict"):
         sf.swap_modules(nn.LSTM(2, 2).state_dict())
-
-
-def test_an_edited_copy_named_torchcrf_keeps_its_default(monkeypatch):
-    class CRF(torchcrf.CRF):
-        def forward(self, emissions, tags, mask=None, reduction="mean"):
-            return super().forward(emissions, tags, mask, reduction)
-
-    monkeypatch.setattr(torchcrf, "CRF", CRF)
-    crf, given = CRF(2), (torch.randn(4, 3, 2), torch.ones(4, 3).long())
-    expected = crf(*given)
-    torch.testing.assert_close(sf.swap_modules(crf)(*given), expected)

@@ -1,0 +1,169 @@
+"""Copies that people have edited. What is in doubt stays, and the swap says so."""
+
+import copy
+import sys
+import types
+
+import pytest
+import torch
+import torchcrf
+from torch import nn
+from torch.nn.utils import parametrizations
+
+import seqlabel_fast as sf
+
+from .crfs import LONG, NUM_TAGS, assert_same, batch, loops, pair
+
+SOURCE = """
+SCALE = 1.0
+
+def squash(values):
+    return values.tanh()
+
+class Edited(nn.Module):
+    def __init__(self, count):
+        super().__init__()
+        self.transitions = nn.Parameter(torch.randn(count, count))
+        self.start_transitions = nn.Parameter(torch.randn(count))
+        self.end_transitions = nn.Parameter(torch.randn(count))
+        self.bias = nn.Parameter(torch.zeros(count))
+        self.temperature, self.history, self.max = 1.0, [], 1
+
+    def _compute_normalizer(self, emissions, mask):
+        moves = self.transitions
+        {edit}
+        scores = self.start_transitions + emissions[0]
+        for rows, counts in zip(emissions[1:], mask[1:]):
+            after = (scores.unsqueeze(2) + moves).logsumexp(1) + rows
+            scores = after.where(counts.unsqueeze(1), scores)
+        return (scores + self.end_transitions).logsumexp(1)
+"""
+EDITS = {
+    "emissions = emissions / self.temperature": "it uses self.temperature",
+    "emissions = emissions + self.bias": "it uses self.bias",
+    "emissions = emissions * self.max": "it uses self.max",
+    "emissions = emissions * SCALE": "it uses SCALE",
+    "emissions = emissions.clamp(-30, 30)": "it uses clamp",
+    "emissions = squash(emissions)": "it uses tanh",
+    "if len(emissions) > 50: moves = moves * 0": "it uses the constant 50",
+    "if len(emissions) > 5000: moves = moves * 0": "it uses the constant 5000",
+    "if self.training: moves = moves * 1": "it uses self.training",
+    "self.last_mask = mask": "it passes self on, or sets an attribute of it",
+    "self.history.append(mask)": "it uses self.history",
+    "global SCALE; SCALE = 2": "it sets SCALE",
+    "print(mask)": "it uses print",
+    "moves = moves + 0 * torch.rand_like(moves)": "it uses rand_like",
+    # These use no foreign name or constant, so it takes a probe to see them.
+    "moves = moves.t()": "its results are not",
+    "moves = moves.detach()": "its gradients are not",
+    "moves.data[0] = -10000": "it changes its parameters",
+    "moves = moves.max(torch.tensor(-10000.0))": "its results on very low parameters",
+    "if len(emissions) > 3 * len(moves): moves = moves * 0": "its results on long input",
+    "if mask.all(): moves = moves * 0": "its results on a full batch",
+}
+
+
+def edited(edit):
+    scope = {"torch": torch, "nn": nn}
+    exec(SOURCE.format(edit=edit), scope)
+    return scope["Edited"](NUM_TAGS)
+
+
+def test_the_copy_is_swapped_before_any_edit(capsys):
+    sf.swap_modules(edited("pass"), verbose=True)
+    assert capsys.readouterr().out == "the model (Edited): replaced _compute_normalizer\n"
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_method_is_left(edit):
+    crf = edited(edit)
+    kind, before = type(crf), copy.deepcopy(crf.state_dict())
+    with pytest.warns(UserWarning, match=f"left _compute_normalizer, since {EDITS[edit]}"):
+        sf.swap_modules(crf)
+    assert type(crf) is kind
+    assert crf.history == []
+    torch.testing.assert_close(crf.state_dict(), before, rtol=0, atol=0)
+
+
+class MeanByDefault(torchcrf.CRF):
+    def forward(self, emissions, tags, mask=None, reduction="mean"):
+        return super().forward(emissions, tags, mask, reduction)
+
+
+def test_an_edited_copy_named_torchcrf_keeps_its_default(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchcrf", types.SimpleNamespace(CRF=MeanByDefault))
+    crf, given = MeanByDefault(NUM_TAGS, True), batch(*LONG)
+    expected = crf(*given)
+    assert_same(sf.swap_modules(crf)(*given), expected)
+    assert not loops(crf, *given)
+
+
+class ForgetsTheEnd(torchcrf.CRF):
+    def _viterbi_decode(self, emissions, mask):
+        return emissions.argmax(2).t().tolist()
+
+
+def test_a_decoder_keeps_its_own_bug_while_the_loss_gains(capsys):
+    model = nn.ModuleDict({"crf": ForgetsTheEnd(NUM_TAGS, True), "gru": nn.GRU(2, 2)})
+    model["own"] = type("Own", (nn.LSTM,), {})(2, 2)
+    sf.swap_modules(model, verbose=True)
+    assert capsys.readouterr().out.splitlines() == [
+        "crf (ForgetsTheEnd): replaced _compute_normalizer, _compute_score, forward",
+        "crf (ForgetsTheEnd): left _viterbi_decode, since its results are not those of its family",
+        "gru (GRU): replaced",
+        "own (Own): left, since it is a subclass. Derive it from seqlabel_fast's class instead",
+    ]
+    emissions, tags, mask = batch(*LONG)
+    assert model["crf"].decode(emissions, mask) == emissions.argmax(2).tolist()
+    assert not loops(model["crf"], emissions, tags, mask)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("tutorial", lambda model: model.tag_to_ix.update({"<START>": 3})),
+        ("AllenNLP", lambda model: setattr(model, "include_start_end_transitions", False)),
+        ("AllenNLP", lambda model: setattr(model, "_joint_likelihood", lambda *_: 0)),
+        ("time-first", lambda model: setattr(model.crf, "batch_first", True)),
+    ],
+)
+def test_a_change_after_the_swap_takes_effect(name, change):
+    models = pair(name)
+    for model in models:
+        change(model)
+    assert_same(*[model.loss(*batch()) for model in models])
+
+
+def test_a_wrong_call_raises_python_s_own_error():
+    crf, given = pair("pytorch-crf")[1].crf, batch()
+    for arguments, keywords in [(given[:1], {}), (given, {"mask": None}), (given, {"reduce": 1})]:
+        with pytest.raises(TypeError, match=r"forward\(\)"):
+            crf(*arguments, **keywords)
+    with pytest.raises(ValueError, match="invalid reduction"):
+        crf(*given, reduction=["sum"])
+
+
+def test_a_crf_of_no_known_family_is_named_in_a_warning():
+    model = nn.Sequential(nn.Linear(3, 3), sf.CRF(3), type("MyCrf", (nn.Module,), {})())
+    model[2].scores = nn.Parameter(torch.zeros(3, 3))
+    with pytest.warns(UserWarning, match=r"in 2 \(MyCrf\): left it, since it is of no fam") as seen:
+        sf.swap_modules(model)
+    assert [each.filename for each in seen] == [__file__]
+
+
+def test_a_copy_with_parameters_of_other_shapes_is_left():
+    crf = edited("pass")
+    crf.start_transitions = nn.Parameter(torch.zeros(1, NUM_TAGS))
+    with pytest.warns(UserWarning, match="its results are not those of its family"):
+        sf.swap_modules(crf)
+
+
+def test_a_parametrised_crf_is_left():
+    crf = parametrizations.spectral_norm(torchcrf.CRF(3), "transitions")
+    with pytest.warns(UserWarning, match="since it is parametrised"):
+        sf.swap_modules(crf)
+
+
+def test_a_model_with_nothing_to_replace_says_so(capsys):
+    sf.swap_modules(nn.Linear(2, 2), verbose=True)
+    assert capsys.readouterr().out.startswith("found no CRF")
