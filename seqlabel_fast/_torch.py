@@ -87,6 +87,7 @@ _unwrap_for_grad = _private("_C._functorch._unwrap_for_grad")
 _wrap_for_grad = _private("_C._functorch._wrap_for_grad")
 _unwrap_batched = _private("_C._functorch._unwrap_batched")
 _add_batch_dim = _private("_C._functorch._add_batch_dim")
+pad_packed = _private("_pad_packed_sequence")
 
 if _missing:
     warnings.warn(

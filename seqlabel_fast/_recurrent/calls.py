@@ -14,6 +14,7 @@ from .._torch import is_exporting, recurrent_weights, whole_or_eager
 from . import pytorch
 from .operation import Layer, Recurrence
 from .pytorch import States
+from .unpacking import quick_to_pad, with_plain_sizes
 
 # The output, and the final states in the form of `hx`.
 Results = tuple[Any, Any]
@@ -28,7 +29,7 @@ def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> Results
     if mask is not None:
         input, mask = _with_checked_mask(input, mask)
     if isinstance(input, PackedSequence):
-        return _run_packed(module, input, hx)
+        return _run_packed(module, with_plain_sizes(input), hx)
     if not isinstance(input, Tensor) or (rank := input.ndim) not in (2, 3):
         return None
     check_dense("input", input)
@@ -113,6 +114,7 @@ def _run_packed(module: nn.RNNBase, input: PackedSequence, hx: Any) -> Results |
         for indices in (order, unsorted_indices):
             if indices is not None:
                 finals = tuple(state.index_select(1, indices) for state in finals)
+    batch_sizes = quick_to_pad(batch_sizes, rows)
     output = PackedSequence._make((rows, batch_sizes, sorted_indices, unsorted_indices))
     return output, _as_hx(finals)
 
