@@ -23,6 +23,7 @@ USUAL = {
 }
 # The others run only when they are named.
 SUITES = USUAL | {
+    "steps": "steps:steps",
     "recurrent-tagger": "recurrent.suites:tagger",
     "recurrent-training": "recurrent.suites:training",
     "recurrent-inference": "recurrent.suites:inference",
