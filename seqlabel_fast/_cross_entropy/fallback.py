@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._inputs import counted_positions, find_bad_tags, result_dtype, widest_dtype
-from .._ops import Gradients, Kernels
+from .._ops import Kernels
+from .._ops import rescale as rescale  # one of the kernels that this module stands in for
 from .reference import Rows, reduction_factor
 
 KERNELS: Kernels = sys.modules[__name__]
@@ -112,16 +113,6 @@ def cross_entropy_with_gradient(rows: tuple[Any, ...], loss: Tensor, gradient: T
     softmax = Softmax(Rows(*rows), gradient)
     loss.copy_(softmax.loss())
     gradient.copy_(softmax.into_gradient(torch.ones_like(loss)))
-
-
-def rescale(factor: Tensor, gradients: Gradients) -> None:
-    """Zeros stay zeros, whatever the factor."""
-    [gradient] = gradients
-    if not (_is_on_host(gradient) and isfinite(factor)):
-        is_zero = gradient == 0
-        gradient.mul_(factor).masked_fill_(is_zero, 0)
-    elif factor != 1:
-        gradient.mul_(factor)
 
 
 class Softmax:

@@ -4,7 +4,7 @@ from .backends import available_backends, backend, kernels_for, use_backend
 from .backward import Backward, pull_back
 from .dispatch import is_exporting_to_onnx, register, run, run_on
 from .nodes import are_plain, without_kernels
-from .operation import Gradients, Operation, Outputs, Runner, as_tuple, scaled
+from .operation import Gradients, Operation, Outputs, Runner, as_tuple, rescale, scaled
 from .routing import by_reference, route, takes_nodes
 from .signature import Signature
 from .table import FALLBACK, REFERENCE, REGISTERED, VARYING, Kernels, Way
@@ -31,6 +31,7 @@ __all__ = [
     "kernels_for",
     "pull_back",
     "register",
+    "rescale",
     "route",
     "run",
     "run_on",

@@ -1,6 +1,7 @@
 """What an operation must say about itself."""
 
 from collections.abc import Callable
+from math import isfinite
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor
@@ -142,6 +143,17 @@ class Operation:
 def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
     """What the kernel `rescale` does, in PyTorch: zeros stay zero, whatever the factor."""
     return gradient.where(gradient == 0, gradient * factor)
+
+
+def rescale(factor: Tensor, gradients: Gradients) -> None:
+    """The same in place, for a fallback. Only on the CPU is the factor read without a wait."""
+    is_finite = factor.is_cpu and isfinite(factor)
+    for gradient in gradients:
+        if not is_finite:
+            is_zero = gradient == 0
+            gradient.mul_(factor).masked_fill_(is_zero, 0)
+        elif factor != 1:
+            gradient.mul_(factor)
 
 
 def as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:

@@ -7,10 +7,9 @@ csrc/operations.h describes. They take a few operations a step, and keep no (B, 
 import sys
 
 import torch
-from torch import Tensor
 
 from ..._inputs import Chain
-from ..._ops import Gradients, Kernels, scaled
+from ..._ops import Kernels, rescale
 from .best import crf_decode, crf_paths_backward, crf_viterbi
 from .sums import crf_expectation, crf_loss
 
@@ -31,8 +30,3 @@ def takes(chain: Chain) -> bool:
     emissions = chain.emissions
     is_captured = emissions.is_cuda and torch.cuda.is_current_stream_capturing()
     return emissions.numel() > 0 and not is_captured
-
-
-def rescale(factor: Tensor, gradients: Gradients) -> None:
-    for gradient in gradients:
-        gradient.copy_(scaled(gradient, factor))
