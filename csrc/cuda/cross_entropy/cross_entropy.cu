@@ -34,9 +34,9 @@ constexpr int kPacksInFlight = 4;
 template <class Stored>
 constexpr int kResident = std::is_same_v<Stored, double> ? 2 : 3;
 
-// For an early gradient, the rows that are under way must fit the L2 cache. Past this size those of
-// a multiprocessor's blocks would not, and one block with all their threads takes their place.
-constexpr int kLongestSharedRow = 32 << 10;  // bytes
+// For an early gradient, the rows that are under way must fit the L2 cache. So a multiprocessor's
+// threads make as many blocks as have rows within this size, and at least one.
+constexpr int kBytesUnderWay = 128 << 10;
 constexpr int kMostThreads = kThreads * kResident<float>;
 
 template <class Stored, int Size>
@@ -87,8 +87,17 @@ struct RowTeam {
   // All threads of the block must call it.
   template <class T, class Operation>
   SEQLABEL_DEVICE T reduce(T value, Operation operation) const {
-    if (spacing == 1 || size == 1) return Team{size}.reduce(value, operation);
     __shared__ T values[kThreads];
+    if (spacing == 1 && size > kWarp) {  // a block: shuffles join its warps too, as it has many
+      const int lane = threadIdx.x % kWarp;
+      value = Team{kWarp}.reduce(value, operation);
+      __syncthreads();
+      if (lane == 0) values[threadIdx.x / kWarp] = value;
+      __syncthreads();
+      return Team{kWarp}.reduce(lane < size / kWarp ? values[lane] : T(Operation::kNeutral),
+                                operation);
+    }
+    if (spacing == 1 || size == 1) return Team{size}.reduce(value, operation);
     __syncthreads();
     values[threadIdx.x] = value;
     __syncthreads();
@@ -258,7 +267,8 @@ struct Tally {
   }
 };
 
-// Fills `softmax` and gives the row's loss. Teams with no counted row come along to the reductions.
+// Fills `softmax` and gives the row's loss, in the team's first thread. Teams with no counted row
+// come along to the reductions.
 template <class Stored, class Real>
 SEQLABEL_DEVICE Tally row_loss(const Rows& rows, const Row<Stored>& row, double all_weights,
                                RowTeam team, Softmax<Real>& softmax) {
@@ -282,6 +292,7 @@ SEQLABEL_DEVICE Tally row_loss(const Rows& rows, const Row<Stored>& row, double 
   }
   softmax.merge(team);
   if (smoothing != 0) below_pivot = team.reduce(below_pivot, Sum());
+  if (team.rank() != 0) return {0, 0};
   if (!row.valid) return row.counted ? Tally{kNan, 1} : Tally{0, 0};
   const double weight = load_or(1.0, rows.weight, row.tag);
   const double top = softmax.top, log_sum = log(softmax.sum);
@@ -442,7 +453,8 @@ void cross_entropy(const CrossEntropy& call, Context& context) {
   if (call.early_gradient) {
     const bool is_float = rows.logits.dtype == Dtype::float32;
     kernel = is_float ? forward_kernel<float, true> : forward_kernel<__nv_bfloat16, true>;
-    if (rows.num_tags() * size_of(rows.logits.dtype) > kLongestSharedRow) threads = kMostThreads;
+    const int64_t row_bytes = rows.num_tags() * size_of(rows.logits.dtype);
+    threads = kMostThreads / blocks_for(kBytesUnderWay / row_bytes, kResident<float>);
     team = {threads, 1};
     blocks = blocks_for(rows.count(), multiprocessors(context) * kMostThreads / threads);
   }
