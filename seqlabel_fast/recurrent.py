@@ -12,7 +12,7 @@ __all__ = ["GRU", "LSTM", "RNN"]
 
 
 class _Initialised(nn.RNNBase):
-    """transformers initialises an LSTM that a checkpoint lacks, but not the other two."""
+    """transformers leaves a layer that a checkpoint lacks to `_init_weights`, which may pass it."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, nn.Parameter):
@@ -20,7 +20,7 @@ class _Initialised(nn.RNNBase):
         super().__setattr__(name, value)
 
 
-class LSTM(_WithTwoStates, nn.LSTM):
+class LSTM(_WithTwoStates, _Initialised, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results, and a mask.
 
     Example:

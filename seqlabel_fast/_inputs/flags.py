@@ -26,19 +26,29 @@ def read_flags(name: str, values: Tensor) -> tuple[Tensor, Tensor | None]:
     may_be_soft = name == "candidates" and dtype in FLOATS
     if not _can_look(values):
         is_bad = ~(values >= 0).all()
+        if dtype in FLOATS:
+            is_bad |= _is_minus_zero(values)
         return values != 0, is_bad | _are_fractions(values) if may_be_soft else is_bad
     refuse_additive(name, values)
     if may_be_soft and _are_fractions(values):
         raise ValueError(
-            "candidates has entries between 0 and 1, like probabilities, but a tag is either "
+            "candidates has entries other than 0 and 1, like probabilities, but a tag is either "
             "allowed or not. Pass booleans, such as `probabilities > 0.1`."
         )
     return values.bool(), None
 
 
+def _is_minus_zero(values: Tensor) -> Tensor:
+    """As `(1 - mask) * -10000` is for a batch without padding."""
+    return (values.reciprocal() < 0).all() & (values.numel() > 0)
+
+
 def refuse_additive(name: str, values: Tensor) -> None:
     """TorchScript compiles this too."""
-    if values.numel() > 0 and not values.min().item() >= 0:
+    if values.numel() == 0:
+        return
+    least = values.min().item()
+    if not least >= 0 or (least == 0 and values.is_floating_point() and _is_minus_zero(values)):
         raise ValueError(
             f"{name} has negative entries or NaN, like a mask that is added to scores, but here 0 "
             f"means false and all else true. If 0 marks what counts, pass `{name} == 0`."
@@ -46,7 +56,7 @@ def refuse_additive(name: str, values: Tensor) -> None:
 
 
 def _are_fractions(values: Tensor) -> Tensor:
-    return ((values > 0) & (values < 1)).any()
+    return ((values != 0) & (values != 1)).any()
 
 
 def _can_look(values: Tensor) -> bool:

@@ -12,8 +12,9 @@ from seqlabel_fast._check import comparisons_for, judge, races_for
 
 CPU = torch.device("cpu")
 COMPARISONS = {comparison.name: comparison for comparison in comparisons_for(CPU)}
-# The first two only check their input, and the CPU lacks the third.
-LEFT_OUT = ("check_chain", "is_right_padded", "rescale_sequences")
+ONLY_CHECKS = ("check_chain", "is_right_padded")
+ONLY_ON_CUDA = ("rescale_sequences", "cross_entropy_early", "cross_entropy_early_backward")
+LEFT_OUT = (*ONLY_CHECKS, *ONLY_ON_CUDA)
 KERNELS = [
     name
     for name, member in vars(extension.Kernels).items()

@@ -10,7 +10,11 @@ from .problems import IGNORED, SMALL, seeded
 from .queries import QUERIES, ask, assert_identical, differentiate
 
 LOWS = [-10_000, -10_000.0, -torch.inf, torch.nan]
-SOFT = {"between 0 and 1": lambda x: x.softmax(2), "negative": lambda x: x.log_softmax(2)}
+SOFT = {
+    "probabilities": (lambda x: x.softmax(2), "other than 0 and 1"),
+    "counts": (lambda x: x.abs() + 1, "other than 0 and 1"),
+    "logarithms": (lambda x: x.log_softmax(2), "negative"),
+}
 
 
 @pytest.fixture
@@ -45,15 +49,25 @@ def test_an_additive_mask_gives_no_result(backend, raises, query, low):
         assert ask(query, problem).value.isnan().all()
 
 
+def test_an_additive_mask_without_padding_gives_no_loss(backend, raises):
+    problem = seeded(3, 5, SMALL, mask="full")
+    problem = problem.but(mask=(1 - problem.mask.float()) * -10_000).to(backend.device)
+    if raises:
+        with pytest.raises(ValueError, match="pass `mask == 0`"):
+            ask("loss", problem)
+    else:
+        assert ask("loss", problem).value.isnan().all()
+
+
 def test_decode_raises_for_an_additive_mask_everywhere(backend, raises):
     problem = additive(padded()).to(backend.device)
     with pytest.raises(ValueError, match="mask has negative entries"):
         sf.functional.crf_decode(problem.emissions, problem.transitions, mask=problem.mask)
 
 
-@pytest.mark.parametrize("cause", SOFT)
-def test_soft_candidates_give_no_loss(backend, raises, cause):
-    problem = padded().but(candidates=SOFT[cause](padded().emissions)).to(backend.device)
+@pytest.mark.parametrize(("soften", "cause"), SOFT.values(), ids=SOFT)
+def test_soft_candidates_give_no_loss(backend, raises, soften, cause):
+    problem = padded().but(candidates=soften(padded().emissions)).to(backend.device)
     if raises:
         with pytest.raises(ValueError, match=f"candidates has .*{cause}"):
             ask("partial_loss", problem)

@@ -19,7 +19,7 @@ NO_COMPILER = {"CXX": "no-such-compiler"}
 def assert_works(environment, backend):
     output = environment.run("python", shutil.copy(MAIN_JOB, environment.folder))
     assert output.splitlines()[-1] == backend
-    assert ("in pure PyTorch" in output) == (backend == "reference")
+    assert ("in pure PyTorch" in output) == (backend == "fallback")
     assert f"CPU backend    {backend} " in environment.run("seqlabel", "info")
 
 
@@ -57,7 +57,7 @@ def test_without_a_compiler_the_error_names_the_way_out(bare, sdist):
 
 def test_reference_only_needs_no_compiler(fresh, sdist):
     fresh.install(sdist, **NO_COMPILER, **{REFERENCE_ONLY: "1"})
-    assert_works(fresh, "reference")
+    assert_works(fresh, "fallback")
 
 
 @pytest.mark.slow
