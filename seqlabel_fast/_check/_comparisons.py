@@ -118,6 +118,18 @@ def _span_probability(api: ModuleType, problem: Problem) -> Tensor:
     return api.crf_span_probability(tags=tags, spans=spans, **problem.chain)
 
 
+def _mapped_span_probability(api: ModuleType, problem: Problem) -> Tensor:
+    """As in a compiled graph, this is put together from marginals and conditionals."""
+    chain = problem.chain
+    tags = api.crf_viterbi(**chain).tags
+
+    def of(emissions: Tensor) -> Tensor:
+        given = chain | {"emissions": emissions}
+        return api.crf_span_probability(tags=tags, spans=[(1, 0, 2), (2, 1, 4)], **given)
+
+    return torch.func.vmap(of)(problem.emissions[None])
+
+
 def _varying(api: ModuleType, problem: Problem) -> list[Tensor]:
     emissions, chain = problem.emissions, problem.chain
     chain["transitions"] = problem.transitions + emissions[:, 1:, :, None] / 2
@@ -196,6 +208,7 @@ _ON_EVERY_DEVICE = [
     _crf("score", _CHAINS, lambda api, p: api.crf_score(tags=p.tags, **p.chain)),
     _crf("Per-example gradients", _WIDTHS, _per_example),
     _crf("span_probability", _CHAINS, _span_probability),
+    _crf("span_probability under vmap", _WIDTHS[:1], _mapped_span_probability),
     _crf("viterbi", _CHAINS, lambda api, p: api.crf_viterbi(**p.chain)),
     _crf("decode", _CHAINS, _decode),
     _crf("Transitions for each position", [*_WIDTHS, _OTHER_DTYPES[0], _CONSTRAINED], _varying),

@@ -32,7 +32,7 @@ def read_flags(name: str, values: Tensor) -> tuple[Tensor, Tensor | None]:
     refuse_additive(name, values)
     if may_be_soft and _are_fractions(values):
         raise ValueError(
-            "candidates has entries other than 0 and 1, like probabilities, but a tag is either "
+            "candidates has fractions, like probabilities or scores, but a tag is either "
             "allowed or not. Pass booleans, such as `probabilities > 0.1`."
         )
     return values.bool(), None
@@ -56,7 +56,7 @@ def refuse_additive(name: str, values: Tensor) -> None:
 
 
 def _are_fractions(values: Tensor) -> Tensor:
-    return ((values != 0) & (values != 1)).any()
+    return values.frac().any()
 
 
 def _can_look(values: Tensor) -> bool:

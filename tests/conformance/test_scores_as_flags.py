@@ -11,8 +11,8 @@ from .queries import QUERIES, ask, assert_identical, differentiate
 
 LOWS = [-10_000, -10_000.0, -torch.inf, torch.nan]
 SOFT = {
-    "probabilities": (lambda x: x.softmax(2), "other than 0 and 1"),
-    "counts": (lambda x: x.abs() + 1, "other than 0 and 1"),
+    "probabilities": (lambda x: x.softmax(2), "fractions"),
+    "scores": (lambda x: x.abs() + 1, "fractions"),
     "logarithms": (lambda x: x.log_softmax(2), "negative"),
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+import transformers.initialization
 from torch import nn
 from torch.nn.utils import prune
 
@@ -50,6 +51,19 @@ def test_from_pretrained_initialises_the_layers_that_a_checkpoint_lacks(encoder)
     assert is_drawn(model.crf, 0.1)
     assert is_drawn(model.gru, 0.5)
     assert is_drawn(model.rnn, 0.5)
+
+
+class WithNoValues(OwnTagger):
+    def __init__(self, config):
+        super().__init__(config)
+        self.lstm = sf.LSTM(4, 4)
+
+    def _init_weights(self, module):
+        pass
+
+
+def test_an_lstm_is_initialised_where_the_model_initialises_nothing(encoder):
+    assert is_drawn(WithNoValues.from_pretrained(encoder).lstm, 0.5)
 
 
 def test_a_models_own_initial_values_win(encoder):

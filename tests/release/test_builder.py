@@ -89,4 +89,5 @@ def test_archflags_gives_each_processor_its_own_kernels(mac, monkeypatch, tmp_pa
 
 
 def test_every_requirement_has_a_floor():
-    assert [each for each in REQUIREMENTS if not re.fullmatch(r"[\w-]+[>=]=[\d.]+", each)] == []
+    floored = r"[\w-]+[>=]=[\d.]+(post\d+)?(; \w+ == '\w+')?"
+    assert [each for each in REQUIREMENTS if not re.fullmatch(floored, each)] == []
