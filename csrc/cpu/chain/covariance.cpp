@@ -91,6 +91,14 @@ class Covariance {
     }
   }
 
+  // m should add up to 0, and no step would forget a rounding there. p adds up to `scale`.
+  void centre(double* m, const double* p, double scale) const {
+    Doubles sum{};
+    posterior_.width.each([&](int64_t j) { sum += load(m + j); });
+    const Doubles drift = reduce(sum, Add{}) / scale;
+    posterior_.width.each([&](int64_t j) { store(m + j, load(m + j) - drift * load(p + j)); });
+  }
+
   void add_gradients(const Sequence& sequence, double scale) {
     clear(rows_, 2 * pitch_);
     rows_[posterior_.width.num_tags] = scale;
@@ -109,6 +117,7 @@ class Covariance {
           if (sums) store(sums + j, load(sums + j) + pair);
         });
       }
+      if (scale != 0) centre(next_m, next_p, scale);
       gradients_.write(sequence, t, next_m);
     }
     gradients_.finish(sequence);
