@@ -52,7 +52,7 @@ class Covariance {
   // The rows of Real that a step back reads.
   enum Part { kPastHigh, kPastLow, kBeforeHigh, kBeforeLow, kMarginal, kSurplus, kParts };
 
-  bool is_entropy() const { return sweep.logs != nullptr; }
+  bool is_entropy() const { return sweep.wants_logs; }
   double* past(int64_t t) const { return pasts_ + t * size_; }
   double* before(int64_t t) const { return befores_ + t * size_; }
   Real* part(Part which) const { return parts_ + which * size_; }
@@ -62,7 +62,7 @@ class Covariance {
   SEQLABEL_INLINE void with_pair_gains(const Sequence& sequence, int64_t t, const Body& body) {
     if (!has_pair_gains_) return body([](auto...) SEQLABEL_LAMBDA { return -Vec<Real>{}; });
     const Square<Real> gains =
-        is_entropy() ? Square<Real>{sweep.logs, size_} : pair_gains_.into(sequence, t);
+        is_entropy() ? sweep.logs(sequence, t) : pair_gains_.into(sequence, t);
     body([=](int64_t i, int64_t j, const auto& part)
              SEQLABEL_LAMBDA { return gains[i].read(j, part); });
   }

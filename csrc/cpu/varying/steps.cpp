@@ -183,7 +183,7 @@ bool Steps<Real>::find_whole_peaks(const double* before, double* peaks) const {
   return equal_lanes(Vec<Real>(is_ordinary), Vec<Real>{}) == 0;
 }
 
-// exponent(i, j, scores) gives the logarithms of a vector of weights.
+// exponent(i, j, part, scores) gives the logarithms of a vector of weights.
 template <class Real>
 template <class Exponent>
 SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* totals,
@@ -199,7 +199,7 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
     row.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
       Vec<Real> values[count()], recent = load(rests + j), total = load(totals + j);
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
-        values[r] = exponent(i + r, j, scores[i + r].read(j, part));
+        values[r] = exponent(i + r, j, part, scores[i + r].read(j, part));
       });
       exp_each(values);
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
@@ -214,25 +214,26 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
 
 template <class Real>
 bool Steps<Real>::weigh(const double* before, double* peaks, Square<Real> weights, Real* totals,
-                        Real* logs) const {
-  const auto finish = [&, pitch = padded()](const auto exponent) SEQLABEL_LAMBDA {
-    if (!logs) return exponentiate(weights, totals, exponent);
-    exponentiate(weights, totals, [=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
-      const Vec<Real> values = exponent(i, j, moves);
-      store(logs + i * pitch + j, values);
-      return values;
-    });
+                        Square<Real> logs) const {
+  const auto finish = [&](const auto exponent) SEQLABEL_LAMBDA {
+    if (!logs.values) return exponentiate(weights, totals, exponent);
+    exponentiate(weights, totals,
+                 [=](int64_t i, int64_t j, const auto& part, Vec<Real> moves) SEQLABEL_LAMBDA {
+                   const Vec<Real> values = exponent(i, j, part, moves);
+                   logs[i].write(j, part, values);
+                   return values;
+                 });
   };
   if constexpr (std::is_same_v<Real, float>) {
     if (find_whole_peaks(before, peaks)) {
       const Real *wholes = wholes_, *fractions = fractions_, *tops = whole_peaks_;
-      finish([=](int64_t i, int64_t j, Floats moves)
+      finish([=](int64_t i, int64_t j, const auto&, Floats moves)
                  SEQLABEL_LAMBDA { return (moves + (wholes[i] - load(tops + j))) + fractions[i]; });
       return true;
     }
   }
   const bool is_defined = find_peaks(before, peaks);
-  finish([=](int64_t i, int64_t j, Vec<Real> moves) SEQLABEL_LAMBDA {
+  finish([=](int64_t i, int64_t j, const auto&, Vec<Real> moves) SEQLABEL_LAMBDA {
     Wide<Real> wide(moves);
     wide.each([&](int n, int lane) SEQLABEL_LAMBDA {
       wide.part[n] =

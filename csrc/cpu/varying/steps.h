@@ -106,9 +106,9 @@ class Steps {
 
   // The same, but the peaks may be off by 1. weights[i][j] becomes exp(before[i] + score(i, j) -
   // peaks[j]), and their totals over i are positive. No entry of `before` may be above 0.
-  // `logs`, if given, becomes the weights' logarithms, in padded rows.
+  // `logs`, if given, becomes the weights' logarithms.
   bool weigh(const double* before, double* peaks, Square<Real> weights, Real* totals,
-             Real* logs = nullptr) const;
+             Square<Real> logs = {}) const;
 
   // out = peaks + log(totals)
   SEQLABEL_INLINE void add_logs(const double* peaks, Real* totals, double* out) const {

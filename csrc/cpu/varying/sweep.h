@@ -3,7 +3,7 @@
 // The forward step's weights, over their column's total, are p(y_{t-1} = i | y_t = j, x). So the
 // way back needs no exponential: it multiplies them by the marginals at t, which gives each move's
 // probability, and adds those up to the marginals at t - 1. Where the gradient has a matrix for
-// each move, the weights wait in it. Otherwise they are computed again.
+// each move, the weights wait in it, or their logarithms. Otherwise they are computed again.
 #pragma once
 
 #include "../chain/gradients.h"
@@ -23,15 +23,18 @@ class Sweep {
         width(steps.width),
         gradients(gradients),
         marginals(context.allocate<double>(width.padded())),
-        logs(wants_logs ? context.allocate<Real>(width.num_tags, width.padded()) : nullptr),
+        wants_logs(wants_logs),
         moves_(moves),
         owns_moves_(moves.shape[0] == chain.batch_size()),
         shares_time_(moves && moves.shape[1] < chain.padded_length() - 1),
-        keeps_weights_(moves && !shares_time_ && owns_moves_ && !wants_logs),
+        keeps_weights_(moves && !shares_time_ && owns_moves_),
         rows_(context.allocate<double>(longest, width.padded())),
         peaks_(context.allocate<double>(width.padded())),
         totals_(context.allocate<Real>(keeps_weights_ ? longest : 1, width.padded())),
-        scratch_{context.allocate<Real>(width.num_tags, width.padded()), width.padded()},
+        scratch_{context.allocate<Real>(width.num_tags, width.padded()),
+                 wants_logs ? width.num_tags : width.padded()},
+        logs_{wants_logs ? context.allocate<Real>(width.num_tags, width.padded()) : nullptr,
+              width.padded()},
         sums_(shares_time_ ? context.allocate<double>(width.num_tags, width.padded()) : nullptr) {}
 
   void open() {
@@ -43,7 +46,10 @@ class Sweep {
   double* row(int64_t t) const { return rows_ + t * width.padded(); }
   Real* totals(int64_t t) const { return totals_ + (keeps_weights_ ? t * width.padded() : 0); }
   Square<Real> weights(const Sequence& sequence, int64_t t) const {
-    return keeps_weights_ ? moves(sequence, t) : scratch_;
+    return keeps_weights_ && !wants_logs ? moves(sequence, t) : scratch_;
+  }
+  Square<Real> logs(const Sequence& sequence, int64_t t) const {
+    return keeps_weights_ && wants_logs ? moves(sequence, t) : logs_;
   }
 
   // Once the emissions are in the rows: returns their log Z, and calls weighed(t) at each move. It
@@ -84,6 +90,7 @@ class Sweep {
     if (sums_) clear(sums_, K * size);
     for (int64_t t = sequence.length - 1; t >= 0; --t) {
       if (t > 0 && !keeps_weights_) weigh(sequence, t);
+      if (t > 0 && keeps_weights_ && wants_logs) recover_weights(sequence, t);
       step(t);
     }
     for (int64_t i = 0; sums_ && i < K; ++i) {
@@ -165,7 +172,7 @@ class Sweep {
   const Width<Real> width;
   TaskGradients& gradients;
   double* const marginals;
-  Real* const logs;
+  const bool wants_logs;
 
  private:
   Square<Real> moves(const Sequence& sequence, int64_t t) const {
@@ -192,14 +199,30 @@ class Sweep {
 
   bool weigh(const Sequence& sequence, int64_t t) {
     steps.move_into(sequence, t);
-    return steps.weigh(row(t - 1), peaks_, weights(sequence, t), totals(t), logs);
+    return steps.weigh(row(t - 1), peaks_, weights(sequence, t), totals(t), logs(sequence, t));
+  }
+
+  // From their logarithms. Neither matrix has padding, so it is one run of vectors.
+  void recover_weights(const Sequence& sequence, int64_t t) const {
+    const Width<Real> all(width.num_tags * width.num_tags);
+    const auto from = logs(sequence, t)[0], to = scratch_[0];
+    in_groups<4>(all.padded() / all.lanes - 1, [&](int64_t first, auto count) SEQLABEL_LAMBDA {
+      Vec<Real> values[count()];
+      unrolled<count()>(
+          [&](int n) SEQLABEL_LAMBDA { values[n] = from.read((first + n) * all.lanes, Whole{}); });
+      exp_each(values);
+      unrolled<count()>(
+          [&](int n) SEQLABEL_LAMBDA { to.write((first + n) * all.lanes, Whole{}, values[n]); });
+    });
+    const int64_t last = all.padded() - all.lanes;
+    to.write(last, all.tail, exp(from.read(last, all.tail)));
   }
 
   const View<4> moves_;
   const bool owns_moves_, shares_time_, keeps_weights_;
   double *rows_, *peaks_;
   Real* totals_;
-  Square<Real> scratch_;
+  Square<Real> scratch_, logs_;
   double* sums_;  // of a sequence's moves, where all share one matrix
 };
 
