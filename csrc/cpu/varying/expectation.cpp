@@ -61,7 +61,7 @@ class Covariance {
   template <class Body>
   SEQLABEL_INLINE void with_pair_gains(const Sequence& sequence, int64_t t, const Body& body) {
     if (!has_pair_gains_) return body([](auto...) SEQLABEL_LAMBDA { return -Vec<Real>{}; });
-    const Square<Real> gains =
+    const Square<Real> gains = gains_ =
         is_entropy() ? sweep.logs(sequence, t) : pair_gains_.into(sequence, t);
     body([=](int64_t i, int64_t j, const auto& part)
              SEQLABEL_LAMBDA { return gains[i].read(j, part); });
@@ -95,6 +95,7 @@ class Covariance {
     sweep.each_double(
         [&](int64_t j) { store(sums + j, Doubles{}), store(totals + j, splat(0x1p-1000)); });
     in_groups<4>(width.num_tags, [&](int64_t i, auto count) SEQLABEL_LAMBDA {
+      if (pair_gains_.is_streamed) gains_.prefetch_next(i, count, width.num_tags);
       width.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
         Wide<Real> sum(sums + j), total(totals + j);
         unrolled<count()>([&](int r) SEQLABEL_LAMBDA {
@@ -179,6 +180,7 @@ class Covariance {
   const int64_t size_;  // of a row
   const bool has_pair_gains_;
   Matrices<Real> pair_gains_;
+  Square<Real> gains_{};  // of the pairs at hand
   double *pasts_, *befores_;
   double *totals_, *m_, *gradient_;  // one row each
   Real* parts_;

@@ -6,6 +6,10 @@ namespace {
 constexpr int kRowsAtOnce = 4;
 constexpr float kOrdinary = 0x1p20f;  // float32 adds a few whole numbers of this size exactly
 
+// A processor foresees short rows by itself, but not several long ones that are taken side by side.
+// Asking for them ahead of time saves a fifth, but costs a tenth if they are in the cache anyway.
+constexpr int64_t kFewestStreamedTags = 40, kCachedMoves = 1'500'000;
+
 // The nearest whole number, for one of ordinary size.
 template <class V>
 SEQLABEL_INLINE V nearest(V values) {
@@ -18,7 +22,10 @@ SEQLABEL_INLINE V nearest(V values) {
 template <class Real>
 Matrices<Real>::Matrices(const View<4>& view, const View<2>& allowed, const Width<Real>& width,
                          Context& context)
-    : view_(view), width_(width) {
+    : is_streamed(width.num_tags >= kFewestStreamedTags &&
+                  view.shape[0] * view.shape[1] > kCachedMoves / (width.num_tags * width.num_tags)),
+      view_(view),
+      width_(width) {
   if (!view) return;
   const int64_t K = width.num_tags, padded = width.padded();
   const bool is_dense = size_of(view.dtype) == sizeof(Real) && view.strides[3] == 1;
@@ -196,6 +203,10 @@ SEQLABEL_INLINE void Steps<Real>::exponentiate(Square<Real> weights, Real* total
     store(rests + j, Vec<Real>{});
   });
   in_groups<kRowsAtOnce>(row.num_tags, [&](int64_t i, auto count) SEQLABEL_LAMBDA {
+    if (matrices_.is_streamed) {
+      scores.prefetch_next(i, count, row.num_tags);
+      weights.prefetch_next(i, count, row.num_tags);
+    }
     row.each_part([&](int64_t j, const auto& part) SEQLABEL_LAMBDA {
       Vec<Real> values[count()], recent = load(rests + j), total = load(totals + j);
       unrolled<count()>([&](int r) SEQLABEL_LAMBDA {

@@ -50,6 +50,13 @@ struct Square {
     return {values + i * pitch};
   }
 
+  // Asks for `count` rows of the matrix that follows in memory.
+  SEQLABEL_INLINE void prefetch_next(int64_t i, int count, int64_t num_tags) const {
+    constexpr int64_t kLine = 64 / sizeof(Real);
+    const Real* rows = values + (num_tags + i) * pitch;
+    for (int64_t n = 0; n < count * num_tags; n += kLine) __builtin_prefetch(rows + n, 0, 2);
+  }
+
   Real* values;
   int64_t pitch;
 };
@@ -68,6 +75,9 @@ class Matrices {
     if (offset != staged_offset_) stage(offset);
     return {staged_, width_.padded()};
   }
+
+  // Whether the matrices are worth asking for ahead of time.
+  const bool is_streamed;
 
  private:
   void stage(int64_t offset);
