@@ -51,6 +51,8 @@ def _terms_of(sums: Any) -> Arguments | None:
     terms, versions = getattr(sums, "_terms", (None, None))
     if terms is None or sums.retains_grad or versions != _versions(sums, *terms):
         return None
+    if torch.is_grad_enabled() and not sums.requires_grad and any(x.requires_grad for x in terms):
+        return None  # They were added under `no_grad`, so no gradient may reach the terms.
     return dict(zip(("emissions", "transitions"), terms, strict=True))
 
 

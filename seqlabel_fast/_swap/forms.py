@@ -26,6 +26,7 @@ class Form:
     # The mask dtypes, and None for no mask, with which the original was seen to agree.
     masks: frozenset[torch.dtype | None] = frozenset()
     holes: Holes | None = None  # None if no reading of them agreed
+    wraps_tags: bool = True  # whether the original reads a negative one as indexing does, or raises
 
     def __call__(self, crf: Any, given: Arguments) -> list[Any] | None:
         """The items of the method's result, or None if it declines."""
@@ -61,7 +62,7 @@ class Form:
                 holes = None
             elif holes is None or not (_is_binary(mask) and mask[:, 0].all()):
                 return None
-        elif self.job is Job.DECODE and is_compiled:
+        elif not self.wraps_tags or (self.job is Job.DECODE and is_compiled):
             return None
         elif mask is None or not may_have_holes:
             holes = Holes.FIRST_COUNTS

@@ -97,15 +97,13 @@ class Method:
             return self.original(crf, *arguments, **keywords)
         given = {role: named[name] for role, name in self.roles.items()}
         types = self._types(crf, given, values)
-        outputs = self.outputs.get(types)
-        if outputs is None:
-            result = self.original(crf, *arguments, **keywords)
-            if not torch.compiler.is_compiling() and form(crf, given) is not None:
-                self._remember(types, result)
-            return result
-        if (items := form(crf, given)) is None:
+        is_new = types not in self.outputs
+        if (is_new and torch.compiler.is_compiling()) or (items := form(crf, given)) is None:
             return self.original(crf, *arguments, **keywords)
-        for index, (dtype, device) in outputs.items():
+        if is_new:
+            with torch.no_grad():  # A checkpoint runs this call again, and needs the same graph.
+                self._remember(types, self.original(crf, *arguments, **keywords))
+        for index, (dtype, device) in self.outputs[types].items():
             if items[index].dtype != dtype or items[index].device != device:
                 items[index] = items[index].to(device, dtype)
         return tuple(items) if form.is_tuple else items[0]

@@ -3,19 +3,22 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
+from torch.overrides import TorchFunctionMode
 
 from .calls import Arguments, Batch, Call
 from .families import Family
 from .forms import Form
 from .layouts import Ends, Job
 from .results import RESULTS, SCORED, Holes, Problem
-from .vetting import DoubtError, Vetting
+from .vetting import SMALL_NUMBERS, DoubtError, Vetting
 
 _MASK_DTYPES = (torch.bool, torch.uint8, torch.int64, torch.int32, torch.float32)
 # Of a result's largest entry. The originals' own rounding in float32 comes to a tenth of it.
@@ -35,6 +38,9 @@ class Probe(NamedTuple):
     parameter_shift: float = 0.0
     has_mask: bool = True
     mask_dtype: torch.dtype = torch.bool
+    paths: Sequence[Sequence[int]] = ()  # the gold tags, which the emissions then favour
+    lead: float = 0.0  # by this much
+    ends_in_zeros: bool = False  # emissions, which some take for padding
 
 
 _FIRST = Probe(("11000", "11111", "10000", "11110"))
@@ -44,6 +50,7 @@ _OTHERS = {
     "one position": Probe(("1", "1"), may_raise=True),
     "one sentence": Probe(("11",), may_raise=True),
     "padding": Probe(("1110", "1100"), pad_tag=5, may_raise=True),
+    "emissions of zero": Probe(("111",) * 2, ends_in_zeros=True),
     "long input": Probe(("1" * 130, "1" * 70 + "0" * 60), has_gradients=False),
     "large emissions": Probe(_FIRST.rows, 1e3, has_gradients=False),
     "huge emissions": Probe(_FIRST.rows, 1e5, has_gradients=False, may_raise=True),
@@ -57,6 +64,8 @@ _WITH_HOLES = (
     Probe(("00111", "01010", "11100"), may_raise=True),
     Probe(("000", "110"), may_raise=True),
 )
+
+_NEGATIVE_TAGS = Probe(("1111",), paths=[[0, -1, -2, 0]], may_raise=True)
 
 
 class Trial(NamedTuple):
@@ -128,38 +137,63 @@ class Prober:
             for results in itertools.product(*fitting):
                 yield replace(form, results=results)
 
-    def _ends(self) -> list[Ends]:
-        """The pairs of tags that the method might mean by START and STOP."""
+    def _tags_in_settings(self) -> set[int]:
         values = [setting.value for setting in self.vetting.settings.values()]
         keys = self.vetting.strings | {value for value in values if isinstance(value, str)}
         for table in [value for value in values if isinstance(value, dict)]:
             values += [table[key] for key in keys if key in table]
         count = self.num_tags
-        tags = {x % count for x in values if type(x) is int and -count <= x < count}
-        pairs = [((count - 2) % count, count - 1), *itertools.product(sorted(tags), repeat=2)]
+        return {x % count for x in values if type(x) is int and -count <= x < count}
+
+    def _ends(self) -> list[Ends]:
+        """The pairs of tags that the method might mean by START and STOP."""
+        count, tags = self.num_tags, sorted(self._tags_in_settings())
+        pairs = [((count - 2) % count, count - 1), *itertools.product(tags, repeat=2)]
         return [Ends(*pair) for pair in dict.fromkeys(pairs)]
+
+    def _through_named_tags(self, call: Call) -> Iterator[Probe]:
+        """Each start, move and end that the code could single out. Random tags miss most."""
+        tags = sorted(self._tags_in_settings() | {x % self.num_tags for x in SMALL_NUMBERS})
+        paths = [[x for other in tags for x in (tag, other)] + [tag] for tag in tags]
+        for group in [[path] for path in paths] if call.dimensions == 2 else [paths]:
+            probe = Probe(("1" * len(paths[0]),) * len(group), paths=group, lead=10)
+            if self.job is Job.DECODE:  # so narrow a lead that a change of 1 gives another path
+                probe = probe._replace(emission_scale=0.01, parameter_scale=0.01, lead=0.25)
+            yield probe
 
     def _proven(self, form: Form, first: Trial, dtype: torch.dtype) -> tuple[Form, list[Trial]]:
         if not _agrees(form, first):
             raise DoubtError("its gradients are not those of its family")
-        for name, probe in _OTHERS.items():
+        named = [("certain tags", probe) for probe in self._through_named_tags(form.call)]
+        for name, probe in (*_OTHERS.items(), *named):
             if not self._passes(form, probe._replace(mask_dtype=dtype)):
                 raise DoubtError(f"its results on {name} are not those of its family")
         trials = [first]
-        if "mask" not in self.roles:
-            return form, trials
-        for other in (None, *_MASK_DTYPES):
+        for other in (None, *_MASK_DTYPES) if "mask" in self.roles else ():
             wider = replace(form, masks=form.masks | {other})
             probe = _FIRST._replace(has_mask=other is not None, mask_dtype=other or dtype)
-            if wider != form and (trial := self._try(form.call, probe)) and _agrees(wider, trial):
+            if wider == form or not (trial := self._try(form.call, probe)):
+                continue
+            # With no mask, a method may make one from the tags or the emissions.
+            more = [] if other else [_OTHERS["emissions of zero"], *(x for _, x in named)]
+            more = [each._replace(has_mask=False, may_raise=True) for each in more]
+            if _agrees(wider, trial) and all(self._passes(wider, each) for each in more):
                 form = wider
                 trials.append(trial)
-        if self.job in (Job.PARTITION, Job.SCORE):
+        if "tags" in self.roles:
+            form = replace(form, wraps_tags=self._wraps_tags(form, dtype))
+        if "mask" in self.roles and self.job in (Job.PARTITION, Job.SCORE):
             holed = [self._try(form.call, each._replace(mask_dtype=dtype)) for each in _WITH_HOLES]
             for holes in Holes if holed[0] else ():
                 if all(_agrees(partial(_blind, form, holes), trial) for trial in holed if trial):
                     return replace(form, holes=holes), trials
         return form, trials
+
+    def _wraps_tags(self, form: Form, dtype: torch.dtype) -> bool:
+        kinds = {each is not None for each in form.masks}
+        probes = [_NEGATIVE_TAGS._replace(has_mask=each, mask_dtype=dtype) for each in kinds]
+        trials = [self._try(form.call, probe) for probe in probes]
+        return all(_agrees(partial(_blind, form, Holes.FIRST_COUNTS), x) for x in trials if x)
 
     def _passes(self, form: Form, probe: Probe) -> bool:
         trial = (self._try if probe.may_raise else self._run)(form.call, probe)
@@ -179,7 +213,7 @@ class Prober:
     def _run(self, call: Call, probe: Probe) -> Trial:
         generator = torch.Generator().manual_seed(0)
 
-        def draw(shape: Sequence[int], scale: float, shift: float) -> Tensor:
+        def draw(shape: Sequence[int], scale: float, shift: float | Tensor) -> Tensor:
             values = torch.randn(shape, generator=generator, dtype=torch.float32) * scale + shift
             return values.to(self.device).requires_grad_(probe.has_gradients)
 
@@ -187,20 +221,25 @@ class Prober:
         parameters = {name: draw(s, *spread) for name, s in self.shapes.items()}
         leaves = list(parameters.values())
         if "_constraint_mask" in parameters:
-            allowed = torch.rand(self.shapes["_constraint_mask"], generator=generator) < 0.7
+            share = 1 if probe.paths else 0.7
+            allowed = torch.rand(self.shapes["_constraint_mask"], generator=generator) < share
             parameters["_constraint_mask"] = allowed.to(self.device, torch.float32)
         crf = object.__new__(type(self.crf))
         vars(crf).update(vars(self.crf), **parameters)
 
         mask = torch.tensor([[flag == "1" for flag in row] for row in probe.rows])
-        tags = torch.randint(self.num_tags, mask.shape, generator=generator).to(self.device)
-        emissions = draw((*mask.shape, self.num_tags), probe.emission_scale, probe.emission_shift)
+        tags = torch.randint(self.num_tags, mask.shape, generator=generator)
+        tags = torch.tensor(probe.paths) if probe.paths else tags
+        gold = one_hot(tags % self.num_tags, self.num_tags).float()
+        emissions = draw(gold.shape, probe.emission_scale, probe.emission_shift + probe.lead * gold)
+        if probe.ends_in_zeros:
+            emissions.detach()[:, -1] = 0
         matrix = draw((self.num_tags,) * 2, *spread)  # as an argument, it may differ
         leaves += [emissions, matrix]
         if call.takes_sums:
             matrix = parameters.get("transitions", matrix)
         with torch.set_grad_enabled(probe.has_gradients):
-            mask = mask.to(self.device, probe.mask_dtype)
+            tags, mask = tags.to(self.device), mask.to(self.device, probe.mask_dtype)
             written = call.write(Batch(emissions, tags, mask, matrix, probe.pad_tag))
             given = {role: written[role] for role in self.roles}
             if not probe.has_mask:
@@ -208,7 +247,8 @@ class Prober:
             inputs = [*parameters.values(), *tensors_in(tuple(given.values()))]
             before = [each.detach().clone() for each in inputs]
             try:
-                result = self.original(crf, given)
+                with _IndexCheck() if probe.may_raise else nullcontext():
+                    result = self.original(crf, given)
                 gradients = _gradients(result, leaves)
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -220,6 +260,20 @@ class Prober:
 
 class _RaisedError(DoubtError):
     """The original did."""
+
+
+class _IndexCheck(TorchFunctionMode):
+    """Raises where a GPU would assert, after which the process could not use it again."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.__name__ in ("gather", "index_select", "scatter_"):
+            index = kwargs["index"] if "index" in kwargs else args[2]
+            if (index < 0).any():
+                raise IndexError("a negative index")
+        return func(*args, **kwargs)
 
 
 def _blind(form: Form, holes: Holes, crf: Any, given: Arguments) -> list[Any]:

@@ -32,7 +32,8 @@ _WORDS = """
     enumerate isinstance len list range reversed tuple zip
 """
 _SHARED_WORDS = frozenset(_WORDS.split())
-_NUMBERS = frozenset((-2, -1, 0, 1, 2, 3, FLOOR))
+SMALL_NUMBERS = range(-2, 4)
+_NUMBERS = frozenset((*SMALL_NUMBERS, FLOOR))
 _LIBRARIES = ("torch", "numpy", "math")
 
 # Attributes and globals that say where to compute, and so change no value.

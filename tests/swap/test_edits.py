@@ -63,10 +63,10 @@ EDITS = {
 }
 
 
-def edited(edit):
+def edited(edit, source=SOURCE, count=NUM_TAGS):
     scope = {"torch": torch, "nn": nn}
-    exec(SOURCE.format(edit=edit), scope)
-    return scope["Edited"](NUM_TAGS)
+    exec(source.format(edit=edit), scope)
+    return scope["Edited"](count)
 
 
 def test_the_copy_is_swapped_before_any_edit(capsys):
@@ -167,3 +167,68 @@ def test_a_parametrised_crf_is_left():
 def test_a_model_with_nothing_to_replace_says_so(capsys):
     sf.swap_modules(nn.Linear(2, 2), verbose=True)
     assert capsys.readouterr().out.startswith("found no CRF")
+
+
+GOLD_SOURCE = """
+class Edited(nn.Module):
+    def __init__(self, count):
+        super().__init__()
+        self.transitions = nn.Parameter(torch.randn(count, count))
+        self.start_transitions = nn.Parameter(torch.randn(count))
+        self.end_transitions = nn.Parameter(torch.randn(count))
+        self.tag2idx = dict(O=9, X=40)
+
+    def _compute_normalizer(self): ...
+
+    def _compute_score(self, emissions, tags, mask=None):
+        moves, start = self.transitions.clone(), self.start_transitions.clone()
+        end, default = self.end_transitions.clone(), torch.ones_like(tags).bool()
+        {edit}
+        mask = default if mask is None else mask
+        steps = emissions.gather(2, tags.unsqueeze(2) % len(moves)).squeeze(2)
+        total = start[tags[0]] + steps[0]
+        total = total + ((steps[1:] + moves[tags[:-1], tags[1:]]) * mask[1:]).sum(0)
+        return total + end[tags.gather(0, mask.long().sum(0, True) - 1)[0]]
+"""
+
+
+@pytest.mark.filterwarnings("ignore:swap_modules")
+@pytest.mark.parametrize("can_look", [True, False])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "pass",
+        "moves[0, 2] = -10000",
+        "moves[self.tag2idx['O'], self.tag2idx['X']] = -10000",
+        "start[2] = -10000",
+        "end[0] = 0",
+        "default = tags != 2",
+        "default = tags >= 0",
+        "default = emissions.sum(2) != 0",
+        "tags = tags.masked_fill(tags < 0, 0)",
+    ],
+)
+def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monkeypatch):
+    theirs = edited(edit, GOLD_SOURCE, 73)
+    ours = sf.swap_modules(copy.deepcopy(theirs))
+    assert edit != "pass" or type(ours) is not type(theirs)
+    monkeypatch.setattr("seqlabel_fast._swap.calls.can_look", lambda _: can_look)
+    emissions = torch.randn(5, 1, 73).index_fill(0, torch.tensor(4), 0)
+    for path in [2, 9, 40, 0, 2], [5, 6, 7, 8, 0], [5, 6, 7, 8, -1]:
+        for mask in None, torch.ones(5, 1, dtype=torch.bool):
+            given = emissions, torch.tensor(path).unsqueeze(1), mask
+            assert_same(ours._compute_score(*given), theirs._compute_score(*given))
+
+
+class PenalisesOneTag(torchcrf.CRF):
+    def _viterbi_decode(self, emissions, mask):
+        emissions = emissions.clone()
+        emissions[:, :, 0] -= 1
+        return self._unedited(emissions, mask)
+
+    _unedited = torchcrf.CRF._viterbi_decode
+
+
+def test_a_decoder_with_a_small_penalty_on_one_of_many_tags_is_left():
+    with pytest.warns(UserWarning, match="left _viterbi_decode, since its results on certain tags"):
+        sf.swap_modules(PenalisesOneTag(200))

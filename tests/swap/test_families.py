@@ -8,6 +8,7 @@ import pytest
 import torch
 from accelerate import cpu_offload
 from accelerate.hooks import ModelHook, add_hook_to_module, remove_hook_from_module
+from torch.utils.checkpoint import checkpoint
 
 import seqlabel_fast as sf
 from seqlabel_fast._swap import calls
@@ -263,3 +264,38 @@ def test_a_compiled_model_gives_the_same(name):
     ours.loss = torch.compile(ours.loss, backend="eager", fullgraph=name == "AllenNLP")
     for rows in (("1111", "1100"), ("1011", "1001")):
         assert_alike((theirs, ours), *batch(*rows))
+
+
+@each_family
+def test_the_first_call_with_new_dtypes_may_be_checkpointed(name):
+    theirs = pair(name)[0].double()
+    ours, (emissions, tags, mask) = sf.swap_modules(copy.deepcopy(theirs)), batch()
+    leaf = emissions.double().requires_grad_()
+    losses = [checkpoint(x.loss, leaf, tags, mask, use_reentrant=False) for x in (ours, theirs)]
+    assert_same(*[torch.autograd.grad(loss.sum(), leaf) for loss in losses])
+
+
+def test_sums_that_were_made_under_no_grad_pass_no_gradient_on():
+    (emissions, tags, mask), gradients = batch(), []
+    for model in pair("flair"):
+        with torch.no_grad():
+            scores = model.scores(emissions, mask)
+        loss = model.loss_function(scores, tags[mask])
+        gradients.append(torch.autograd.grad(loss, model.crf.transitions))
+    assert_same(*gradients)
+
+
+@pytest.mark.parametrize("name", ["NCRF++", "AllenNLP", "tutorial"])
+def test_no_probe_gathers_at_an_index_on_which_a_gpu_would_assert(name):
+    lowest = []
+
+    class Gathers(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ == "gather":
+                lowest.append(args[2].min().item())
+            return function(*args, **(kwargs or {}))
+
+    model = pair(name)[0]
+    with Gathers():
+        sf.swap_modules(model)
+    assert min(lowest) == 0
