@@ -27,6 +27,7 @@ class Form:
     masks: frozenset[torch.dtype | None] = frozenset()
     holes: Holes | None = None  # None if no reading of them agreed
     wraps_tags: bool = True  # whether the original reads a negative one as indexing does, or raises
+    is_on_trial: bool = True  # then it may wait for a GPU, to see that a probe's mask has no holes
 
     def __call__(self, crf: Any, given: Arguments) -> list[Any] | None:
         """The items of the method's result, or None if it declines."""
@@ -68,7 +69,7 @@ class Form:
             holes = Holes.FIRST_COUNTS
         elif self.holes is not None and not mask.is_floating_point():
             holes = self.holes
-        elif WAITING.intersection(self.results) and _is_padding(mask.cpu()):
+        elif (self.is_on_trial or WAITING.intersection(self.results)) and _is_padding(mask.cpu()):
             holes = None
         else:
             return None

@@ -99,7 +99,8 @@ class Prober:
             torch.autocast(self.device.type, enabled=False),
         ):
             warnings.simplefilter("ignore")
-            return self._find()
+            form, trials = self._find()
+        return replace(form, is_on_trial=False), trials
 
     def _find(self) -> tuple[Form, list[Trial]]:
         near_misses, misses, errors = [], [], []

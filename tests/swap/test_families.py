@@ -299,3 +299,16 @@ def test_no_probe_gathers_at_an_index_on_which_a_gpu_would_assert(name):
     with Gathers():
         sf.swap_modules(model)
     assert min(lowest) == 0
+
+
+@each_family
+def test_a_swap_where_values_cannot_be_read_leaves_nothing(name, monkeypatch):
+    """As for a model that is on a GPU already."""
+    theirs = pair(name)[0]
+    monkeypatch.setattr(calls, "can_look", lambda values: False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ours = sf.swap_modules(copy.deepcopy(theirs))
+    assert not loops(ours.loss, *batch(*LONG))
+    for rows in ((), MASKS["holes"]):
+        assert_alike((theirs, ours), *batch(*rows))
