@@ -170,15 +170,8 @@ def test_a_model_with_nothing_to_replace_says_so(capsys):
 
 
 GOLD_SOURCE = """
-class Edited(nn.Module):
-    def __init__(self, count):
-        super().__init__()
-        self.transitions = nn.Parameter(torch.randn(count, count))
-        self.start_transitions = nn.Parameter(torch.randn(count))
-        self.end_transitions = nn.Parameter(torch.randn(count))
-        self.tag2idx = dict(O=9, X=40)
-
-    def _compute_normalizer(self): ...
+class Edited(Edited):
+    tag2idx = dict(O=9, X=40)
 
     def _compute_score(self, emissions, tags, mask=None):
         moves, start = self.transitions.clone(), self.start_transitions.clone()
@@ -209,9 +202,9 @@ class Edited(nn.Module):
     ],
 )
 def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monkeypatch):
-    theirs = edited(edit, GOLD_SOURCE, 73)
+    theirs = edited(edit, SOURCE.format(edit="pass") + GOLD_SOURCE, 73)
     ours = sf.swap_modules(copy.deepcopy(theirs))
-    assert edit != "pass" or type(ours) is not type(theirs)
+    assert edit != "pass" or "_compute_score" in ours._swap_outcome.replaced
     monkeypatch.setattr("seqlabel_fast._swap.calls.can_look", lambda _: can_look)
     emissions = torch.randn(5, 1, 73).index_fill(0, torch.tensor(4), 0)
     for path in [2, 9, 40, 0, 2], [5, 6, 7, 8, 0], [5, 6, 7, 8, -1]:
