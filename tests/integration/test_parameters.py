@@ -3,9 +3,9 @@
 import pytest
 import torch
 import transformers
-import transformers.initialization
 from torch import nn
 from torch.nn.utils import prune
+from transformers.initialization import no_init_weights
 
 import seqlabel_fast as sf
 
@@ -96,7 +96,7 @@ def test_parameters_assigned_to_a_meta_crf_stay():
 
 
 def test_a_crf_that_is_built_with_initialisation_off_holds_zeros():
-    with transformers.initialization.no_init_weights():
+    with no_init_weights():
         assert not any(parameter.any() for parameter in sf.CRF(3).parameters())
 
 
