@@ -178,7 +178,7 @@ def _cross_entropy(name: str, shapes: Sequence[tuple[int, ...]], call: Call) -> 
 
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # The kernels change their layout above 16, 32, 64, 128, 160 and 256 tags.
-_SHAPES = [(5, 40, 9), (5, 19, 17), (3, 11, 37), (3, 9, 73), (5, 4, 150), (2, 3, 170), (3, 3, 260)]
+_SHAPES = [(5, 40, 9), (5, 19, 17), (3, 11, 37), (3, 9, 73), (5, 4, 150), (3, 4, 170), (3, 4, 260)]
 _WIDTHS = [Case(shape) for shape in _SHAPES]
 _OTHER_DTYPES = [Case((3, 7, 9), dtype) for dtype in _DTYPES[1:]]
 _CONSTRAINED = Case((3, 9, 9), is_constrained=True)
