@@ -275,8 +275,10 @@ struct CrossEntropy {
   Rows rows;
   View<1> result;      // real: (B * T) for `none`, else (1)
   View<1> statistics;  // real; zeros for an ignored row
-  // Optional, on CUDA, for reduced float32 or bfloat16 logits: the gradient for an upstream of 1.
+  // Optional, on CUDA, for reduced float32 or bfloat16 logits: the gradient for the upstream
+  // `guess`.
   View<3> early_gradient;
+  View<1> guess;  // (1) float32
 };
 
 struct CrossEntropyBackward {
@@ -286,7 +288,7 @@ struct CrossEntropyBackward {
   // (B, T, K), in the dtype of the logits, and without gaps. It is contiguous or, only if the
   // logits are planar, may be planar too: the transpose of a contiguous (B, K, T).
   View<3> gradient;
-  bool is_early = false;  // it holds the forward's early gradient, which an upstream of 1 leaves
+  View<1> guess;  // optional: it holds the early gradient for this upstream, which then leaves it
 };
 
 // Both of the above in one visit to the logits, for an upstream gradient of 1. The logits are

@@ -462,7 +462,7 @@ inline View<3> gradient_of(Call& call, const Rows& rows, handle object) {
 }
 
 inline void cross_entropy_early(const Kernels& kernels, const py::tuple& items, handle result,
-                                handle statistics, handle gradient) {
+                                handle statistics, handle gradient, handle guess) {
   auto [call, rows, real, results] = RowsCall(kernels, items);
   const bool fits = rows.logits.dtype == Dtype::float32 || rows.logits.dtype == Dtype::bfloat16;
   if (!kernels.backend->download || rows.reduction == Reduction::none || !fits ||
@@ -472,17 +472,22 @@ inline void cross_entropy_early(const Kernels& kernels, const py::tuple& items, 
   call.run(&Backend::cross_entropy,
            {rows, call.flat(result, "result", real, 1),
             call.flat(statistics, "statistics", real, rows.statistics_size()),
-            gradient_of(call, rows, gradient)});
+            gradient_of(call, rows, gradient), call.input<1>(guess, "guess", kFloat32, {1})});
 }
 
-template <bool IsEarly>
-void cross_entropy_backward(const Kernels& kernels, const py::tuple& items, handle statistics,
-                            handle upstream, handle gradient) {
+inline void cross_entropy_early_backward(const Kernels& kernels, const py::tuple& items,
+                                         handle statistics, handle upstream, handle gradient,
+                                         handle guess) {
   auto [call, rows, real, results] = RowsCall(kernels, items);
   call.run(&Backend::cross_entropy_backward,
            {rows, call.flat(statistics, "statistics", real, rows.statistics_size()),
             call.input<1>(upstream, "upstream", kFloat, {results}),
-            gradient_of(call, rows, gradient), IsEarly});
+            gradient_of(call, rows, gradient), call.optional<1>(guess, "guess", kFloat32, {1})});
+}
+
+inline void cross_entropy_backward(const Kernels& kernels, const py::tuple& items,
+                                   handle statistics, handle upstream, handle gradient) {
+  cross_entropy_early_backward(kernels, items, statistics, upstream, gradient, py::none());
 }
 
 inline void cross_entropy_with_gradient(const Kernels& kernels, const py::tuple& items,

@@ -80,9 +80,9 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
                                return kernels.backend->cross_entropy_with_gradient != nullptr;
                              })
       .def("cross_entropy", bindings::cross_entropy)
-      .def("cross_entropy_backward", bindings::cross_entropy_backward<false>)
+      .def("cross_entropy_backward", bindings::cross_entropy_backward)
       .def("cross_entropy_early", bindings::cross_entropy_early)
-      .def("cross_entropy_early_backward", bindings::cross_entropy_backward<true>)
+      .def("cross_entropy_early_backward", bindings::cross_entropy_early_backward)
       .def("cross_entropy_with_gradient", bindings::cross_entropy_with_gradient)
       .def("crf_loss", bindings::crf_loss)
       .def("crf_partial_loss", bindings::crf_partial_loss)

@@ -36,6 +36,7 @@ LARGEST_GRADIENT = 4 << 20  # bytes
 
 # From here a GPU's time goes into memory, over which an early gradient passes twice and not thrice.
 LEAST_EARLY_TAGS = 8192
+_LONGEST_EARLY_ROW = 256 << 10  # bytes; a longer one leaves the cache before its second sweep
 _EARLY_DTYPES = (torch.float32, torch.bfloat16)  # float16 comes with a loss scale
 
 # The quickest way to a new scalar is `empty_like` of an old one.
@@ -87,14 +88,24 @@ def by_short_path(
 
 
 def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels) -> bool:
-    """It serves an upstream gradient of 1, and a sum is usually divided by something later."""
+    """It serves an upstream gradient that repeats. A sum is usually divided by a varying count."""
     return (
         not _can_visit_once(kernels)
         and logits.shape[-1] >= LEAST_EARLY_TAGS
+        and logits.shape[-1] * logits.itemsize <= _LONGEST_EARLY_ROW
         and logits.stride(-1) == 1
         and reduction != "sum"
         and logits.dtype in _EARLY_DTYPES
     )
+
+
+@cache
+def _latest_upstream(device: torch.device, num_tags: int) -> Tensor:
+    """Where each backward leaves its upstream gradient, as the next forward's guess.
+
+    A wrong guess costs only time, so threads, streams and CUDA graphs may share it.
+    """
+    return torch.ones((), dtype=torch.float32, device=device)
 
 
 # Cached, since the extension is slow to answer.
@@ -123,7 +134,8 @@ class ReducedCrossEntropy(Function):
             kernels.cross_entropy_with_gradient(rows, loss, gradient)
         elif _gains_by_an_early_gradient(logits, reduction, kernels):
             unused = [gradient := empty_gradient(logits)]
-            kernels.cross_entropy_early(rows, loss, statistics, gradient)
+            ctx.guess = _latest_upstream(logits.device, logits.shape[-1]).clone()
+            kernels.cross_entropy_early(rows, loss, statistics, gradient, ctx.guess)
         else:
             unused = []
             kernels.cross_entropy(rows, loss, statistics)
@@ -147,9 +159,13 @@ class ReducedCrossEntropy(Function):
         if visits_once or not is_plain:
             forward = CrossEntropy(Rows(*rows))
             return without_kernels(Backward(upstreams, (statistics,), forward)), None
-        fill = kernels.cross_entropy_early_backward if unused else kernels.cross_entropy_backward
-        gradient = unused.pop() if unused else empty_gradient(logits)
-        fill(rows, statistics, *upstreams, gradient)
+        if unused:
+            gradient = unused.pop()
+            kernels.cross_entropy_early_backward(rows, statistics, *upstreams, gradient, ctx.guess)
+            _latest_upstream(logits.device, logits.shape[-1]).copy_(*upstreams)
+        else:
+            gradient = empty_gradient(logits)
+            kernels.cross_entropy_backward(rows, statistics, *upstreams, gradient)
         return gradient, None
 
 

@@ -141,13 +141,11 @@ def test_an_early_gradient_equals_a_late_one(backend, dtype, shape, label_smooth
     weight = class_weights(shape[1]).to(backend.device)
     logits, options = logits.to(dtype).requires_grad_(), {"label_smoothing": label_smoothing}
     assert_rows_conform(backend, logits.detach(), tags, mask, weight, **options)
-    loss = sf.masked_cross_entropy(logits, tags, mask, weight=weight, **options)
-    (early,) = torch.autograd.grad(loss, logits, retain_graph=True)
-    (late,) = torch.autograd.grad(loss, logits, retain_graph=True)
-    assert torch.equal(early, late)
-    loss = sf.masked_cross_entropy(logits, tags, mask, weight=weight, **options)
-    (scaled,) = torch.autograd.grad(loss * 4, logits)
-    assert torch.equal(scaled, late * 4)
+    for _ in "a wrong guess", "a right one":
+        loss = sf.masked_cross_entropy(logits, tags, mask, weight=weight, **options) / 3
+        (early,) = torch.autograd.grad(loss, logits, retain_graph=True)
+        (late,) = torch.autograd.grad(loss, logits)
+        assert torch.equal(early, late)
 
 
 @pytest.mark.parametrize("query", ["loss", "entropy", "viterbi"])

@@ -136,12 +136,14 @@ def test_a_dropped_position_takes_no_step(backend, query):
     assert steps[0] == steps[1] != (0,)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "scale", "is_early"),
-    [(torch.bfloat16, 1, True), (torch.bfloat16, 2, False), (torch.float16, 1, False)],
-    ids=str,
-)
-def test_the_backward_of_a_mean_over_long_rows_reads_no_logit(backend, dtype, scale, is_early):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_the_backward_of_a_mean_reads_no_logit_if_its_upstream_repeats(backend, dtype):
     logits, tags, mask = seeded_rows(3, LEAST_EARLY_TAGS)
-    loss = scale * sf.masked_cross_entropy(logits.to(dtype).requires_grad_(), tags, mask)
-    assert (counted(["fast_exponentials"], loss.backward) == (0,)) == is_early
+
+    def reads_logits(scale):
+        loss = scale * sf.masked_cross_entropy(logits.to(dtype).requires_grad_(), tags, mask)
+        return counted(["fast_exponentials"], loss.backward) != (0,)
+
+    reads_logits(1)
+    expected = [False, True, False, True] if dtype is torch.bfloat16 else [True] * 4
+    assert [reads_logits(scale) for scale in (1, 0.25, 0.25, 1)] == expected

@@ -385,7 +385,9 @@ __global__ void __launch_bounds__(Early ? kMostThreads : kThreads, Early ? 1 : k
       store(softmax.sum, call.statistics, 2 * index + 1);
       if (rows.reduction == Reduction::none) store(part.loss, call.result, index);
     }
-    if (Early) row_gradient(rows, row, all_weights, team, softmax, factor, call.early_gradient);
+    if (!Early) continue;
+    const Real upstream = call.guess.at<const float>(0) * factor;
+    row_gradient(rows, row, all_weights, team, softmax, upstream, call.early_gradient);
   }
   if (rows.reduction == Reduction::none) return;
   tally = tally.across_block();
@@ -412,7 +414,7 @@ __global__ void __launch_bounds__(kThreads, kResident<Stored>)
     backward_kernel(const __grid_constant__ CrossEntropyBackward call, RowTeam team) {
   using Real = RealOf<Stored>;
   const Rows& rows = call.rows;
-  if (call.is_early && load(call.upstream, 0) == 1) return;
+  if (call.guess && load(call.upstream, 0) == load(call.guess, 0)) return;
   const double all_weights = total_weight(rows);
   for (int64_t index = blockIdx.x * team.per_block() + team.index_in_block(); index < rows.count();
        index += gridDim.x * team.per_block()) {
