@@ -6,10 +6,10 @@ A label is a prefix and a type (``B-PER`` or ``B_PER``), a prefix alone (``B``),
 """
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -129,9 +129,10 @@ def allowed_moves(labels: Sequence[str], scheme: str | None = None) -> Moves:
     >>> allowed_moves(["O", "B-X", "I-X"]).start
     [True, True, False]
     """
-    moves = moves_among(labels, scheme)
-    if (scheme := detect_scheme(labels, scheme)) is not None:
-        _check_usable(with_prefixes(labels, scheme), scheme)
+    check_label_list(labels)
+    label_set = LabelSet(tuple(labels), detect_scheme(labels, scheme))
+    moves = label_set.moves()
+    label_set.check_usable()
     return moves
 
 
@@ -189,16 +190,66 @@ def convert(tags: Sequence[str], scheme: str) -> list[str]:
 # The rest is not public. Names without an underscore serve scoring and the corpus readers.
 
 
-def moves_among(labels: Sequence[str], scheme: str | None = None) -> Moves:
-    """`allowed_moves` for a stored model, which must open even with a label that it never gives."""
-    check_label_list(labels)
-    _check_distinct(labels)
-    scheme = detect_scheme(labels, scheme) or "IO"  # which forbids nothing
-    return Moves(
-        [[_may_follow(previous, label, scheme) for label in labels] for previous in labels],
-        [_may_follow("O", label, scheme) for label in labels],
-        [_may_follow(label, "O", scheme) for label in labels],
-    )
+@dataclass(frozen=True)
+class LabelSet:
+    """Labels in the order of their ids, and the scheme that they are read in: None if plain."""
+
+    names: tuple[str, ...]
+    scheme: str | None
+
+    @classmethod
+    def resolve(
+        cls, labels: Iterable[str], scheme: str | None = None, *, raw: bool = False
+    ) -> "LabelSet":
+        """Bare types with an ``O`` may be IO or plain tags, so one of the two must be named."""
+        names = tuple(dict.fromkeys(labels))
+        if raw:
+            return cls(names, None)
+        if may_be_io(names) and (scheme is None or scheme_name(scheme) != "IO"):
+            raise LabelError(
+                "the tags have an O but no prefixes; if a run of one tag is one entity, pass "
+                '`scheme="IO"`; if each token is an entity, read them with `single_tokens=True`; '
+                "and if they are plain tags, pass `raw=True`",
+                plain_labels(names),
+            )
+        return cls(names, detect_scheme(names, scheme))
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """The labels as `spans` and `continues` read them."""
+        return with_prefixes(self.names, self.scheme)
+
+    @cached_property
+    def types(self) -> set[str]:
+        """Those of the spans that the labels mark. With no scheme, the labels other than O."""
+        if self.scheme is None:
+            return set(self.names) - {"O"}
+        return set(map(type_of, filter(has_prefix, self.marks)))
+
+    def moves(self) -> Moves:
+        """A stored model must open even with a label that it never gives, so none is refused."""
+        _check_distinct(self.names)
+        labels, scheme = self.names, self.scheme or "IO"  # which forbids nothing
+        by_type: dict[str, list[int]] = {}
+        for index, label in enumerate(labels):
+            by_type.setdefault(type_of(label), []).append(index)
+        # A step into another type depends on the two prefixes alone.
+        into_others = {
+            prefix: [_may_follow(f"{prefix}-\0", label, scheme) for label in labels]
+            for prefix in {_split(label)[0] for label in labels}
+        }
+        transitions = [into_others[_split(label)[0]].copy() for label in labels]
+        for previous, row in zip(labels, transitions, strict=True):
+            for index in (
+                by_type[type_of(previous)] if scheme != "IO" and has_prefix(previous) else ()
+            ):
+                row[index] = _may_follow(previous, labels[index], scheme)
+        start = [_may_follow("O", label, scheme) for label in labels]
+        return Moves(transitions, start, [_may_follow(label, "O", scheme) for label in labels])
+
+    def check_usable(self) -> None:
+        if self.scheme is not None:
+            _check_usable(self.marks, self.scheme)
 
 
 def scheme_name(scheme: str) -> str:
@@ -249,14 +300,10 @@ def with_prefixes(labels: Sequence[str], scheme: str | None) -> list[str]:
     return list(map(as_inside, labels) if scheme == "IO" and are_bare_types(labels) else labels)
 
 
-def doubt_bare_types(labels: Collection[str], scheme: str | None) -> None:
+def may_be_io(labels: Collection[str]) -> bool:
     """Parts of speech seldom have an ``O`` among them, whereas the types of entities do."""
-    if scheme != "IO" and "O" in labels and are_bare_types(labels) and not marks_spans(labels):
-        warnings.warn(
-            "the tags have an O but no prefixes, so they mark no spans; if a run of one tag is "
-            'one entity, pass `scheme="IO"`, and if each token stands alone, `raw=True`',
-            stacklevel=3,
-        )
+    has_names = "O" in labels and bool(plain_labels(labels))
+    return has_names and are_bare_types(labels) and not marks_spans(labels)
 
 
 def is_visible(label: str) -> bool:

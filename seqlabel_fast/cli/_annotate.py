@@ -12,7 +12,7 @@ from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._texts import read_chunks
 from seqlabel_fast.cli._torch import Device, running_a_model
 from seqlabel_fast.cli._views import VIEWS
-from seqlabel_fast.corpus import TEXT_FORMATS, Reader, name_of
+from seqlabel_fast.corpus import TEXT_FORMATS, Reader, format_of, name_of
 
 
 @running_a_model()
@@ -52,6 +52,10 @@ def annotate(
         raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
     Reader(encoding=encoding)  # which refuses one that it does not know
     refuse_same_file(file, output, "the input")
+    if (named := format_of(output)) not in (None, "jsonl"):
+        raise ValueError(
+            f"{output}: annotate cannot write {named}; name the output .jsonl or .html"
+        )
     tagger = open_tagger(
         model, labels=model_labels, scheme=model_scheme, device=device, output=output
     )

@@ -55,10 +55,16 @@ def convert(
 
     in_place = is_same_file(file, output)
     check = partial(schemes.detect_scheme, scheme=scheme) if scheme else _check
-    format = None if in_place else format_of(output)
-    with open_output(output) as stream:
-        lines = reader.rewrite(file, change, check=check, format=format, in_place=in_place)
-        stream.writelines(f"{line}\n" for line in lines)
+    if in_place:
+        target, text = (
+            open_output(output, reader.encoding, ""),
+            reader.repair(file, change, check=check),
+        )
+    else:
+        lines = reader.rewrite(file, change, check=check, format=format_of(output))
+        target, text = open_output(output), (f"{line}\n" for line in lines)
+    with target as stream:
+        stream.writelines(text)
         stream.flush()
         if counts["merged"] and in_place:
             raise ValueError(
@@ -77,6 +83,7 @@ def _check(tags: Collection[str]) -> None:
     elif plain := schemes.plain_labels(tags):
         raise schemes.LabelError(
             f"expected tags such as 'B-PER', got plain ones: {schemes.listed(plain)}; "
-            "choose another column with --tag-column, or if they are types pass --scheme IO",
+            "choose another column with --tag-column, or if they are types pass --scheme IO "
+            "or --single-tokens",
             plain,
         )

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, CorpusWarning, Reader, Sentence, name_of, shown
+from seqlabel_fast.corpus import (
+    CorpusError,
+    CorpusWarning,
+    Reader,
+    Sentence,
+    name_of,
+    names_by_id,
+    shown,
+)
 
 if TYPE_CHECKING:
     from seqlabel_fast.taggers import Tagger
@@ -29,11 +37,11 @@ class Input:
     def __init__(self, reader: Reader, file: str, tagger: "Tagger", *, characters: bool) -> None:
         self._reader, self._file, self._tagger = reader, file, tagger
         self._is_cut = characters or reader.format == "chars"  # into characters
-        self._is_first, self._has_warned = True, False
+        self._is_first = True
 
     def sentences(self) -> Iterator[Sentence]:
         """Gold tags are only passed on, so they may be spelt in any way, as raw ones are."""
-        numbers = map(str, range(len(self._reader.labels or ())))
+        numbers = names_by_id(self._reader.labels or ())
         return self._reader.read_tokens(self._file, {*self._tagger.labels, *numbers}, check=None)
 
     def check(self, chunk: list[Sentence]) -> None:
@@ -44,17 +52,17 @@ class Input:
                 self._doubt_gold_tags(chunk)
             self._check_token_size(chunk)
             self._check_feature_columns(chunk)
-            if not (chunk[0].tags or chunk[0].record or self._reader.format):
-                self._check_not_raw(chunk)
+        if not (chunk[0].tags or chunk[0].record or self._reader.format):
+            self._check_not_raw(chunk)
         longest = max(chunk, key=lambda sentence: len(sentence.tokens))
         if len(longest.tokens) > _LONG_SENTENCE:
             cause = f"a sentence of {len(longest.tokens)} tokens is tagged whole, in one batch"
             self._warn(longest.lines[0], f"{cause}; part sentences with line breaks or blank lines")
-        for sentence in () if chunk[0].tags else chunk:
-            if not self._has_warned and _RUNNING_TEXT.search(" ".join(sentence.tokens)):
+        for sentence in () if chunk[0].tags or chunk[0].record or self._is_cut else chunk:
+            if not self._reader.format and _RUNNING_TEXT.search(" ".join(sentence.tokens)):
                 at = next(i for i, x in enumerate(sentence.tokens) if _RUNNING_TEXT.search(x))
-                self._has_warned = True
-                self._warn(sentence.lines[at], self._too_long(sentence.tokens[at]))
+                cause = f"{self._too_long(sentence.tokens[at])}; --format text takes it as it is"
+                raise self._error(sentence.lines[at], cause)
 
     def _check_not_raw(self, chunk: list[Sentence]) -> None:
         lines = [x for x in chunk if x.lines[0] == x.lines[-1]]

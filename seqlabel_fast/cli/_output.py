@@ -1,5 +1,6 @@
 """Where results go: standard output, or a file that appears whole or not at all."""
 
+import gzip
 import io
 import os
 import re
@@ -24,8 +25,10 @@ _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")
 
 
 @contextmanager
-def open_output(path: Path | None = None) -> Iterator[TextIO]:
-    """A UTF-8 stream. A file is replaced only on success, so it may also be the input."""
+def open_output(
+    path: Path | None = None, encoding: str = "utf-8", newline: str | None = None
+) -> Iterator[TextIO]:
+    """A file is replaced only on success, so it may also be the input. One named .gz is gzipped."""
     if path is None or is_standard(path):
         with _standard_output() as stream:
             yield stream
@@ -33,12 +36,10 @@ def open_output(path: Path | None = None) -> Iterator[TextIO]:
         with path.open("a", encoding="utf-8") as stream:
             yield stream
     else:
-        with (
-            _exit_on_sigterm(),
-            _replacing(path) as partial,
-            partial.open("w", encoding="utf-8") as stream,
-        ):
-            yield stream
+        with _exit_on_sigterm(), _replacing(path) as partial, partial.open("wb") as file:
+            packed = gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else file
+            with io.TextIOWrapper(packed, encoding, newline=newline) as text:
+                yield text
 
 
 def is_same_file(file: str, output: Path | None) -> bool:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from seqlabel_fast.cli._output import refuse_same_file
-from seqlabel_fast.corpus import FORMATS, Reader, files_behind, shown
+from seqlabel_fast.corpus import FORMATS, Reader, files_behind, names_by_id, shown
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "\\|": "|"}  # conlleval's -d is a pattern
 _JSON = re.compile(r"""\[\s*["']|\{""")  # Python's quotes too, to refuse them; but not [PAD]
@@ -69,8 +69,28 @@ def _make_reader(
     labels: Annotated[
         str | None,
         reading_option(
-            "--labels", metavar="LIST", help="Names of integer tags: O,B-PER,I-PER or a file."
+            "--labels",
+            metavar="LIST",
+            help="Names of integer tags: O,B-PER,I-PER, a map or a file.",
         ),
+    ] = None,
+    outside: Annotated[
+        str, reading_option("--outside", metavar="TAG", help="A tag to read as O.")
+    ] = "O",
+    single_tokens: Annotated[
+        bool,
+        reading_option(
+            "--single-tokens", metavar="", help="Each tag with no prefix is an entity of one token."
+        ),
+    ] = False,
+    offsets: Annotated[
+        str | None,
+        reading_option(
+            metavar="UNIT", help="code-points, utf-16 or graphemes; add +inclusive for such ends."
+        ),
+    ] = None,
+    annotator: Annotated[
+        str | None, reading_option(metavar="ID", help="Whose annotations, of several; or last.")
     ] = None,
 ) -> Reader:
     return Reader(
@@ -81,7 +101,11 @@ def _make_reader(
         tag_column=parse_column(tag_column),
         sentence_column=parse_column(sentence_column),
         token_file=token_file,
-        labels=None if labels is None else parse_labels(labels),
+        labels=None if labels is None else _parse_labels(labels),
+        outside=outside,
+        single_tokens=single_tokens,
+        offsets=offsets,
+        annotator=annotator,
     )
 
 
@@ -89,13 +113,14 @@ def with_reader(command: Callable[..., None]) -> Callable[..., None]:
     """Offer the reading options in place of the command's first parameter, a `Reader`."""
     options = inspect.signature(_make_reader).parameters
     _, *own = inspect.signature(command).parameters.values()
-    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*own, *options.values())]
+    shared = [x for x in options.values() if x.name not in {y.name for y in own}]
+    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*own, *shared)]
 
     @wraps(command)
     def run(**arguments: Any) -> None:
         if "output" in arguments:
             _protect_inputs(arguments)
-        command(_make_reader(**{name: arguments.pop(name) for name in options}), **arguments)
+        command(_make_reader(**{x.name: arguments.pop(x.name) for x in shared}), **arguments)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -112,8 +137,16 @@ def _protect_inputs(arguments: dict[str, Any]) -> None:
 
 
 def parse_labels(argument: str) -> list[str]:
-    """A JSON list, a label a line, or labels parted by commas: in a file, or given in its place."""
-    is_file = "," not in argument or os.path.exists(argument)  # noqa: PTH110 (takes any length)
+    """Those of a model, which has one for every id."""
+    names = names_by_id(_parse_labels(argument))
+    if missing := [id_ for id_ in range(len(names)) if str(id_) not in names]:
+        raise ValueError(f"{argument}: expected a label for each id, but {missing[0]} has none")
+    return [names[str(id_)] for id_ in range(len(names))]
+
+
+def _parse_labels(argument: str) -> list[str] | dict[str, str]:
+    """JSON, a label a line, or labels parted by commas: in a file, or given in its place."""
+    is_file = not re.search("[,{]", argument) or os.path.exists(argument)  # noqa: PTH110 (takes any length)
     name = argument if is_file else "--labels"
     try:
         text = Path(argument).read_text(encoding="utf-8-sig") if is_file else argument
@@ -125,9 +158,12 @@ def parse_labels(argument: str) -> list[str]:
         raise ValueError(f"{name}: expected the labels in UTF-8; save the file again") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{name}: cannot read the labels as JSON: {error}") from None
-    expected = "expected a label on each line or between commas, or a JSON list of labels"
-    if not isinstance(labels, list):
-        raise ValueError(f"{name}: {expected}")
+    expected = "expected a label on each line or between commas, or a JSON list or map of labels"
+    if isinstance(labels, dict):  # which may be a model's config.json
+        try:
+            return names_by_id(labels.get("id2label") or labels.get("label2id") or labels)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name}: {expected}, got {shown(labels)}") from None
     for label in labels:
         if not label or not isinstance(label, str) or _NO_LABEL.search(label):
             raise ValueError(f"{name}: {expected}, got {shown(label)}")

@@ -1,9 +1,8 @@
 """`seqlabel score`."""
 
 import json
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
@@ -14,7 +13,7 @@ import typer
 from seqlabel_fast import schemes, scoring
 from seqlabel_fast.cli._output import open_output
 from seqlabel_fast.cli._reading import parse_column, reading_option, with_reader
-from seqlabel_fast.corpus import Reader, Sentence, check_spelling, in_chunks, name_of
+from seqlabel_fast.corpus import Document, Reader, Sentence, check_spelling, in_chunks, name_of
 
 _BATCH_TOKENS = 50_000  # enough to hide a call's fixed cost, and little to hold in memory
 
@@ -55,24 +54,38 @@ def score(
         str | None,
         reading_option(metavar="COLUMN", help="The predicted tags; --tag-column has the gold."),
     ] = None,
+    ignore_tokens: Annotated[
+        bool,
+        typer.Option("--ignore-tokens", help="Pair two files' tags though their tokens differ."),
+    ] = False,
 ) -> None:
     """Print conlleval's report: token accuracy, and entity precision, recall and F1.
 
     Files of text with character spans are compared by their offsets.
     """
-    column = parse_column(predicted_column)
-    reader = replace(reader, outside=outside, predicted_column=column, scheme=scheme)
+    reader = replace(
+        reader,
+        outside=outside,
+        predicted_column=parse_column(predicted_column),
+        scheme=scheme,
+        ignore_tokens=ignore_tokens,
+    )
     count = partial(scoring.score, strict=strict, scheme=scheme, raw=raw)
     check = partial(schemes.detect_scheme, scheme=scheme) if strict or scheme else check_spelling
-    if predicted is None:
-        sentences = reader.read_predictions(file, check=None if raw else check)
-    else:
-        sentences = reader.read_pair(file, predicted, check=None if raw else check)
-    scores = _total(count, sentences)
-    if dropped := scores.ill_formed[0]:
-        cause = "repair them with `seqlabel convert`, or name their scheme with --scheme"
-        message = f"{name_of(file)}: left out {dropped} ill-formed gold spans; {cause}"
-        warnings.warn(message, stacklevel=1)
+    nothing = count([], [])  # which checks the options before any file is read
+    items = reader.read_scored(file, predicted, check=None if raw else check)
+    chunks = in_chunks(items, _size, _BATCH_TOKENS)
+    try:
+        parts = (_score(chunk, count, raw) for chunk in chunks)
+        scores = reduce(add, parts, next(parts, nothing))
+    except schemes.LabelError:
+        deque(items, maxlen=0)  # at its end the reader finds the same fault, with its line
+        raise
+    if ill_formed := scores.ill_formed[0]:
+        raise ValueError(
+            f"{name_of(file)}: --strict would leave out {ill_formed} ill-formed gold spans; "
+            "repair them with `seqlabel convert`, or name their scheme with --scheme"
+        )
     with open_output() as stream:
         if as_json:
             print(json.dumps(scores.to_dict(), ensure_ascii=False), file=stream)
@@ -80,20 +93,20 @@ def score(
             stream.write(scores.report() + (_details(scores) if details else ""))
 
 
-def _total(
-    count: Callable[[Tags, Tags], scoring.Scores], sentences: Iterator[Sentence]
+def _size(item: Sentence | Document) -> int:
+    return len(item.text if isinstance(item, Document) else item.tokens)
+
+
+def _score(
+    chunk: list[Sentence | Document], count: Callable[[Tags, Tags], scoring.Scores], raw: bool
 ) -> scoring.Scores:
-    nothing = count([], [])  # which checks the options before any file is read
-    chunks = in_chunks(sentences, lambda x: len(x.tokens), _BATCH_TOKENS)
-    try:
-        return reduce(add, (count(*_tags_of(chunk)) for chunk in chunks), nothing)
-    except schemes.LabelError:
-        deque(sentences, maxlen=0)  # at its end the reader finds the same fault, with its line
-        raise
-
-
-def _tags_of(chunk: list[Sentence]) -> tuple[Tags, Tags]:
-    return [x.tags or [] for x in chunk], [x.predicted or [] for x in chunk]
+    documents = [x for x in chunk if isinstance(x, Document)]
+    sentences = [x for y in chunk for x in (y.sentences() if isinstance(y, Document) else [y])]
+    tags = [x.tags or [] for x in sentences], [x.predicted or [] for x in sentences]
+    if raw or not documents:
+        return count(*tags)
+    spans = [x.spans for x in documents], [x.predicted or () for x in documents]
+    return scoring.score_spans(*spans, tags=tags)
 
 
 def _details(scores: scoring.Scores) -> str:

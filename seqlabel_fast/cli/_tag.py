@@ -10,7 +10,7 @@ from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_t
 from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._reading import FeatureColumns, parse_column, parse_columns, with_reader
 from seqlabel_fast.cli._torch import Characters, Device, running_a_model
-from seqlabel_fast.corpus import Reader, Sentence, Writer, format_of, in_chunks, name_of, with_keys
+from seqlabel_fast.corpus import Reader, Record, Sentence, Writer, format_of, in_chunks, name_of
 from seqlabel_fast.segmentation import into_characters
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def tag(
         folder, labels=model_labels, scheme=model_scheme, device=device, output=output
     )
     format = "jsonl" if as_json else format_of(output)
-    if format is None and output and output.suffix.lower() == ".conllu":
-        raise ValueError(f"{output}: tag writes columns or JSON, not CoNLL-U; choose another name")
+    if as_json and format_of(output) not in (None, format):
+        raise ValueError(f"{output}: --json writes JSON Lines; name the output .jsonl")
     columns = _feature_columns(tagger, feature_columns)
     if columns and characters:
         raise ValueError("the model's features belong to whole tokens; leave out --characters")
@@ -64,10 +64,11 @@ def tag(
             source.check(chunk)
             tokens = [_tokens(sentence, tagger) for sentence in chunk]
             if format == "jsonl":
-                tagged = map(_with_details, chunk, tagger.predict(tokens))
+                predictions = tagger.predict(tokens)
+                tagged = map(_with_tags, chunk, (x.tags for x in predictions))
+                stream.write(writer.text(tagged, map(_details, predictions)))
             else:
-                tagged = map(_with_tags, chunk, tagger.tag(tokens))
-            stream.write(writer.text(tagged))
+                stream.write(writer.text(map(_with_tags, chunk, tagger.tag(tokens))))
             stream.flush()
 
 
@@ -108,12 +109,11 @@ def _with_tags(sentence: Sentence, predicted: list[str]) -> Sentence:
     return replace(sentence, predicted=predicted)
 
 
-def _with_details(sentence: Sentence, prediction: "Prediction") -> Sentence:
-    details = {
+def _details(prediction: "Prediction") -> Record:
+    return {
         "confidences": [round(value, _DIGITS) for value in prediction.confidences],
         "spans": [
             {**asdict(span), "confidence": round(span.confidence, _DIGITS)}
             for span in prediction.spans
         ],
     }
-    return replace(sentence, predicted=prediction.tags, record=with_keys(sentence.record, details))

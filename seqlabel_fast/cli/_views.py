@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from rich.console import Console
 from rich.style import Style
 
-from seqlabel_fast import schemes
-from seqlabel_fast.corpus import Record, json_line, with_keys
+from seqlabel_fast.corpus import Record, json_line, with_annotation
 from seqlabel_fast.segmentation import encodable
 
 if TYPE_CHECKING:
@@ -31,10 +30,8 @@ class View(ABC):
 
     def __init__(self, tagger: "Tagger", stream: TextIO, title: str) -> None:
         self.marks_entities = tagger.scheme is not None
-        labels = schemes.with_prefixes(tagger.labels, tagger.scheme)
-        if self.marks_entities:
-            labels = [schemes.type_of(x) for x in labels if schemes.has_prefix(x)]
-        self.numbers = {name: number for number, name in enumerate(sorted(set(labels)))}
+        names = tagger.label_set.types if self.marks_entities else tagger.labels
+        self.numbers = {name: number for number, name in enumerate(sorted(names))}
 
     @abstractmethod
     def show(self, record: Record, annotation: "Annotation") -> str: ...
@@ -56,7 +53,7 @@ class View(ABC):
 class JsonLines(View):
     def show(self, record: Record, annotation: "Annotation") -> str:
         entities, tokens = map(_fields, annotation.entities), map(_fields, annotation.tokens)
-        record = with_keys(record, {"entities": list(entities), "tokens": list(tokens)})
+        record = with_annotation(record, list(entities), list(tokens))
         return json_line(record) + "\n"
 
 

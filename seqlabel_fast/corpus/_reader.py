@@ -2,37 +2,36 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from io import BytesIO
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus._documents import sentences_of
-from seqlabel_fast.corpus._formats import FORMATS, TABLE, open_format
-from seqlabel_fast.corpus._formats._base import Format, Request
-from seqlabel_fast.corpus._formats._span_data import SpanData
-from seqlabel_fast.corpus._formats._splitter import usual_width
-from seqlabel_fast.corpus._formats._table import Table
-from seqlabel_fast.corpus._formats.brat import annotation_files
+from seqlabel_fast.corpus._columns import Columns
+from seqlabel_fast.corpus._conllu import Conllu
+from seqlabel_fast.corpus._document import NO_TOKEN, Document, Sentence
+from seqlabel_fast.corpus._format import Check, Format, Need, Options, check_spelling, names_by_id
+from seqlabel_fast.corpus._formats import FORMATS, open_format
 from seqlabel_fast.corpus._pairing import pair_documents, pair_sentences
-from seqlabel_fast.corpus._source import CorpusError, File, Line, Source, open_lines, path_of
-from seqlabel_fast.corpus._tags import Check, check_spelling
-from seqlabel_fast.corpus._types import Need, Options, Sentence
+from seqlabel_fast.corpus._records import TokenRecords
+from seqlabel_fast.corpus._rows import usual_width
+from seqlabel_fast.corpus._source import File, Line, is_file
+from seqlabel_fast.corpus._spans import OFFSETS, SpanData
+from seqlabel_fast.corpus._standoff import annotation_files
 from seqlabel_fast.corpus._writer import Writer
 
-Files = File | list[File] | tuple[File, ...]
+Corpus = File | Iterable[Any]  # a file, or records
+Change = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reader(Options):
-    """Reads sentences lazily from a path, ``"-"`` (standard input) or a binary stream.
+    """Reads sentences lazily from a path, ``"-"`` (standard input), a binary stream or records.
 
     Args:
-        format: one of `FORMATS`; by default told from the file's first lines.
+        format: one of `FORMATS`; by default told from the file's suffix or first lines.
         encoding: that of the file.
         delimiter: what parts columns; by default tabs if the first rows have them, else spaces.
         token_column, tag_column, predicted_column: a number from 1, or from -1 at the end; or a
@@ -42,10 +41,14 @@ class Reader(Options):
         feature_columns: more columns, which fill each sentence's `features`.
         token_file: the words of a file that holds only tags.
         scheme: that of the tags made from character spans; by default BIO.
-        labels: the names of integer tags.
+        labels: the names of integer tags: a list, or a map between names and ids.
         outside: a tag to read as ``O``.
+        single_tokens: read each tag that has no prefix as an entity of one token.
+        offsets: how character spans count, such as ``"utf-16"`` or ``"code-points+inclusive"``.
+        annotator: whose annotations to read where there are several, or ``"last"``.
+        ignore_tokens: pair the tags of two files though their tokens differ.
 
-    Bad content raises `CorpusError`, and whatever is skipped or assumed gives a `CorpusWarning`.
+    Bad content raises `CorpusError`, and whatever is left out gives a `CorpusWarning`.
     """
 
     def __post_init__(self) -> None:
@@ -61,7 +64,9 @@ class Reader(Options):
         if self.scheme is not None:
             schemes.scheme_name(self.scheme)
         if self.labels is not None:
-            schemes.check_label_list(self.labels)
+            names_by_id(self.labels)
+        if self.offsets not in (None, *OFFSETS):
+            raise ValueError(f"unknown offsets {self.offsets!r}: expected {', '.join(OFFSETS)}")
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):
@@ -70,7 +75,7 @@ class Reader(Options):
             ) from None
 
     def read(
-        self, file: Files, *, check: Check | None = check_spelling, predicted: bool = False
+        self, file: Corpus, *, check: Check | None = check_spelling, predicted: bool = False
     ) -> Iterator[Sentence]:
         """Sentences with `tags`, from one file or from each in a list.
 
@@ -87,7 +92,7 @@ class Reader(Options):
         return self._read(file, Need.PREDICTED_TAGS if predicted else Need.TAGS, check)
 
     def read_predictions(
-        self, file: File, *, check: Check | None = check_spelling
+        self, file: Corpus, *, check: Check | None = check_spelling
     ) -> Iterator[Sentence]:
         """Sentences with gold `tags` and `predicted` tags, by default the last two columns.
 
@@ -98,7 +103,7 @@ class Reader(Options):
         return self._read(file, Need.PREDICTIONS, check)
 
     def read_pair(
-        self, gold: File, predicted: File, *, check: Check | None = check_spelling
+        self, gold: Corpus, predicted: Corpus, *, check: Check | None = check_spelling
     ) -> Iterator[Sentence]:
         """The same from two files, whose tokens must match, or whose texts if both have spans.
 
@@ -108,22 +113,31 @@ class Reader(Options):
         >>> next(Reader().read_pair(BytesIO(b"Ana B-PER\\n"), BytesIO(b"Ana O\\n")))
         Sentence(tokens=['Ana'], tags=['B-PER'], predicted=['O'], lines=[1])
         """
-        if gold == predicted == "-":
-            raise ValueError("only one of the two files can be standard input")
-        second = replace(self, tag_column=self.predicted_column or self.tag_column)
-        with (
-            self._open(gold, Need.TAGS, is_paired=True) as left,
-            second._open(predicted, Need.PREDICTED_TAGS, is_paired=True) as right,
-        ):
-            names = left.source.name, right.source.name
-            if isinstance(left, SpanData) and isinstance(right, SpanData):
-                documents = pair_documents(left.documents(), right.documents(), names)
-                yield from (x for each in documents for x in sentences_of(each, self.scheme))
-            else:
-                yield from pair_sentences(_checked(left, check), _checked(right, check), names)
+        return self._compare(gold, predicted, check, as_tags=True)
+
+    def read_scored(
+        self, file: Corpus, predicted: Corpus | None = None, *, check: Check | None = check_spelling
+    ) -> Iterator[Sentence | Document]:
+        """As `read_predictions` or `read_pair`, but texts with spans stay whole documents."""
+        return self._compare(file, predicted, check, as_tags=False)
+
+    def read_documents(
+        self, file: Corpus, predicted: Corpus | None = None, *, check: Check | None = check_spelling
+    ) -> Iterator[Document]:
+        """Texts with all their spans, and those of a `predicted` file. A tagged sentence is one.
+
+        >>> next(Reader().read_documents([("Ana sings", {"entities": [(0, 3, "PER")]})])).spans
+        (Entity(start=0, end=3, type='PER'),)
+        """
+        for item in self._compare(file, predicted, check, as_tags=False, need=Need.TAGS):
+            yield item if isinstance(item, Document) else Document.from_sentence(item, self.scheme)
 
     def read_tokens(
-        self, file: File, known_tags: Collection[str] = (), *, check: Check | None = check_spelling
+        self,
+        file: Corpus,
+        known_tags: Collection[str] = (),
+        *,
+        check: Check | None = check_spelling,
     ) -> Iterator[Sentence]:
         """Sentences to be tagged. Their `tags` are None unless the file has them.
 
@@ -138,61 +152,94 @@ class Reader(Options):
     def rewrite(
         self,
         file: File,
-        change: Callable[[list[str]], list[str]],
+        change: Change,
         *,
         check: Check | None = check_spelling,
         format: str | None = None,
-        in_place: bool = False,
     ) -> Iterator[str]:
         """Every line of the file, without its ending, after `change` to each sentence's tags.
 
         With a `format` other than the file's (columns, csv or jsonl), the lines are written anew
         and hold only tokens and tags. So are those of span data and JSON arrays, by default as
-        columns. `in_place` refuses that, for lines that are to replace their file.
+        columns.
 
         >>> from io import BytesIO
         >>> list(Reader().rewrite(BytesIO(b"Ana  I-PER\\n"), lambda x: schemes.convert(x, "BIO")))
         ['Ana  B-PER']
         """
+        for text in self._rewritten(file, change, check, format, in_place=False):
+            yield from text.removesuffix("\n").split("\n")
+
+    def repair(
+        self, file: File, change: Change, *, check: Check | None = check_spelling
+    ) -> Iterator[str]:
+        """The file's text in pieces, with other tags and all else as it is, to replace the file."""
+        return self._rewritten(file, change, check, None, in_place=True)
+
+    def _rewritten(
+        self, file: File, change: Change, check: Check | None, format: str | None, *, in_place: bool
+    ) -> Iterator[str]:
         pending: deque[Line] = deque()
-        with self._open(file, Need.TAGS, record=pending) as parser:
-            sentences = _checked(parser, check)
-            if not parser.can_retag or (format and type(parser) is not TABLE.get(format)):
-                writer = Writer(format, parser.source.name)
-                if in_place:
-                    cause = "tokens and tags cannot take this file's place; choose another output"
-                    raise parser.request.error(cause)
-                if isinstance(parser, Table) and usual_width(parser.request.rows) > 2:
-                    parser.source.warn(1, f"only the tokens and their tags are written as {format}")
-                for sentence in sentences:
-                    pending.clear()
-                    changed = replace(sentence, tags=change(sentence.tags or []))
-                    yield from writer.text([changed]).split("\n")[:-1]
+        with open_format(file, self, Need.TAGS, check, record=pending) as parser:
+            if parser.can_retag and format in (None, _written_as(parser)):
+                yield from _retagged(parser, change, pending, exactly=in_place)
                 return
-            for sentence in sentences:
-                tags = zip(sentence.lines, change(sentence.tags or []), strict=True)
-                for number, on_line in groupby(tags, itemgetter(0)):
-                    while pending[0][0] < number:
-                        yield pending.popleft()[1]
-                    yield parser.retag(*pending.popleft(), [tag for _, tag in on_line])
-            yield from (line for _, line in pending)
+            writer = Writer(format, parser.source.name)
+            if in_place:
+                cause = "tokens and tags cannot take this file's place; choose another output"
+                raise parser.request.error(cause)
+            if (
+                isinstance(parser, Columns | Conllu)
+                and (more := usual_width(parser.request.rows) - 2) > 0
+            ):
+                what = f"only the tokens and their tags are written as {format}; columns left out"
+                parser.lose(f"{parser.source.name}:1", what, more)
+            for sentence in parser.sentences():
+                pending.clear()
+                if sentence.tokens[0] == NO_TOKEN:
+                    raise parser.request.error("the file holds only tags; pass `token_file=`")
+                yield writer.text([replace(sentence, tags=change(sentence.tags or []))])
 
-    def _read(
-        self, files: Files, need: Need, check: Check | None, known_tags: Collection[str] = ()
-    ) -> Iterator[Sentence]:
-        for file in files if isinstance(files, list | tuple) else [files]:
-            with self._open(file, need, known_tags=known_tags) as parser:
-                yield from _checked(parser, check)
+    def _read(self, files: Corpus, *details: Any) -> Iterator[Sentence]:
+        are_files = isinstance(files, list | tuple) and all(map(is_file, files))
+        for file in files if are_files and isinstance(files, list | tuple) else [files]:
+            with open_format(file, self, *details) as parser:
+                yield from parser.sentences()
 
-    @contextmanager
-    def _open(
-        self, file: File, need: Need, record: deque[Line] | None = None, **details: Any
-    ) -> Iterator[Format]:
-        path = path_of(file)
-        is_folder = path is not None and path.is_dir() and self.format in (None, "brat")
-        with open_lines(BytesIO() if is_folder else file, self.encoding) as lines:
-            source = Source(file, lines if record is None else _recorded(lines, record))
-            yield open_format(Request(source, self, need, **details))
+    def _compare(
+        self,
+        gold: Corpus,
+        predicted: Corpus | None,
+        check: Check | None,
+        *,
+        as_tags: bool,
+        need: Need = Need.PREDICTIONS,
+    ) -> Iterator[Any]:
+        if predicted is None:
+            with open_format(gold, self, need, check) as parser:
+                if isinstance(parser, SpanData):
+                    documents = (x for _, x in parser.documents() if x)
+                    if (first := next(documents, None)) is None:
+                        raise parser.request.error("expected annotated texts, but there are none")
+                    yield from chain([first], documents)
+                    parser.report_losses()
+                else:
+                    yield from parser.sentences()
+            return
+        if all(isinstance(x, str) and x == "-" for x in (gold, predicted)):
+            raise ValueError("only one of the two files can be standard input")
+        second = replace(self, tag_column=self.predicted_column or self.tag_column)
+        with (
+            open_format(gold, self, Need.TAGS, check) as left,
+            open_format(predicted, second, Need.PREDICTED_TAGS, check) as right,
+        ):
+            if isinstance(left, SpanData) and isinstance(right, SpanData):
+                for place, document in pair_documents(left, right):
+                    yield from left.tagged(place, document) if as_tags else [document]
+                left.report_losses()
+                right.report_losses()
+            else:
+                yield from pair_sentences(left, right)
 
 
 def files_behind(file: str) -> list[Path]:
@@ -202,17 +249,27 @@ def files_behind(file: str) -> list[Path]:
     return [path for pair in pairs for path in pair]
 
 
-def _checked(parser: Format, check: Check | None) -> Iterator[Sentence]:
-    sentence = None
+def _written_as(parser: Format) -> str | None:
+    if isinstance(parser, Columns):
+        return "csv" if parser.splitter.delimiter in ",;" else "columns"
+    return {TokenRecords: "jsonl", Conllu: "conllu"}.get(type(parser))
+
+
+def _retagged(
+    parser: Format, change: Change, pending: deque[Line], *, exactly: bool
+) -> Iterator[str]:
+    """Unless `exactly`, lines lose their byte-order marks and end in a line feed."""
+
+    def before(stop: float) -> list[Line]:
+        lines = []
+        while pending and pending[0][0] < stop:
+            number, line, raw = pending.popleft()
+            lines.append((number, line, raw if exactly else f"{line}\n"))
+        return lines
+
     for sentence in parser.sentences():
-        yield sentence
-    if sentence is None and parser.need is not Need.TOKENS:
-        raise CorpusError(f"{parser.source.name}:1: expected tagged sentences, but there are none")
-    if sentence is not None and sentence.tags and check is not None:
-        parser.tag_set.finish(check)
-
-
-def _recorded(lines: Iterable[Line], record: deque[Line]) -> Iterator[Line]:
-    for line in lines:
-        record.append(line)
-        yield line
+        tags = zip(sentence.lines, change(sentence.tags or []), strict=True)
+        for number, row in groupby(tags, itemgetter(0)):
+            yield from (raw for *_, raw in before(number))
+            yield parser.retag(before(number + parser.heights.pop(number, 1)), [x for _, x in row])
+    yield from (raw for *_, raw in before(float("inf")))

@@ -1,22 +1,22 @@
 """The numbered lines of a file, and errors that point into it."""
 
+import gzip
 import io
 import os
 import re
 import reprlib
 import sys
-import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import chain, dropwhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 MAX_LINE_BYTES = 16 << 20
 _MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
-# Enough to tell a file's layout from a title or an odd line, and little enough to stream.
-_HEAD_ROWS = 100
+HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
 _HEAD_CHARACTERS = 1 << 20
 # Files joined end to end keep their byte-order marks. One that is a whole field is a token.
 _INNER_BOM = re.compile(r"\ufeff[^ \t,;|]")
@@ -24,7 +24,7 @@ _INNER_BOM = re.compile(r"\ufeff[^ \t,;|]")
 BLANKS = " \t"  # U+3000 and NBSP are tokens in real corpora, so they part nothing
 
 File = str | os.PathLike[str] | BinaryIO
-Line = tuple[int, str]
+Line = tuple[int, str, str]  # its number, its text, and the text with its mark and its ending
 
 
 class CorpusError(ValueError):
@@ -32,16 +32,15 @@ class CorpusError(ValueError):
 
 
 class CorpusWarning(UserWarning):
-    """Something skipped or assumed in a file. The message is ``file:line: cause``."""
+    """Something in a file that was left out. The message is ``file:line: cause``."""
 
 
 class Source:
-    """Lines without their endings, to be read once, and a look at the first of them."""
+    """Lines to be read once, and a look at the first of them."""
 
-    def __init__(self, file: File, lines: Iterable[Line]) -> None:
-        self.name, self.path = name_of(file), path_of(file)
-        self.suffix = Path(self.name).suffix.lower()
-        self._warned: set[str] = set()
+    def __init__(self, file: object, lines: Iterable[Line]) -> None:
+        self.name, self.suffix = name_of(file), suffix_of(name_of(file))
+        self.path = Path(file) if isinstance(file, str | os.PathLike) and file != "-" else None
         self._lines: Iterator[Line] = dropwhile(lambda line: not line[1].strip(BLANKS), lines)
 
     def __iter__(self) -> Iterator[Line]:
@@ -52,23 +51,17 @@ class Source:
         """The first lines, which iteration gives again."""
         head = []
         rows = characters = 0
-        for number, line in self._lines:
-            head.append((number, line))
-            rows += bool(line) and not line.startswith("#")
-            characters += len(line) + 1
-            if rows >= _HEAD_ROWS or characters >= _HEAD_CHARACTERS:
+        for line in self._lines:
+            head.append(line)
+            rows += bool(line[1]) and not line[1].startswith("#")
+            characters += len(line[2])
+            if rows >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
                 break
         self._lines = chain(head, self._lines)
         return head
 
     def error(self, number: int, cause: str) -> CorpusError:
         return CorpusError(f"{self.name}:{number}: {cause}")
-
-    def warn(self, number: int, cause: str) -> None:
-        """Warn of each cause once, at its first line."""
-        if cause not in self._warned:
-            self._warned.add(cause)
-            warnings.warn(f"{self.name}:{number}: {cause}", CorpusWarning, stacklevel=2)
 
 
 def shown(value: object) -> str:
@@ -78,26 +71,25 @@ def shown(value: object) -> str:
     return shortener.repr(value)
 
 
-def name_of(file: File) -> str:
+def is_file(file: object) -> bool:
+    return isinstance(file, str | os.PathLike) or callable(getattr(file, "read", None))
+
+
+def name_of(file: object) -> str:
     if isinstance(file, str | os.PathLike):
         return "<stdin>" if file == "-" else os.fspath(file)
-    return str(getattr(file, "name", "<stream>"))
+    return str(getattr(file, "name", "<stream>")) if is_file(file) else "<records>"
 
 
-def path_of(file: File) -> Path | None:
-    return Path(file) if isinstance(file, str | os.PathLike) and file != "-" else None
-
-
-@contextmanager
-def open_lines(file: File, encoding: str) -> Iterator[Iterator[Line]]:
-    with open_text(file, encoding) as text:
-        yield _numbered(text, name_of(file))
+def suffix_of(name: object) -> str:
+    return Path(str(name).lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
-def open_text(file: File, encoding: str, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
-    """Closes a file that it opened, and leaves a stream open."""
+def open_bytes(file: File) -> Iterator[Any]:
+    """A buffered stream, unpacked if it is gzipped. Only a file that it opened is closed."""
     with ExitStack() as stack:
+        stream: Any = file
         if file == "-":
             if sys.stdin is None:
                 raise OSError("standard input is closed")
@@ -106,26 +98,42 @@ def open_text(file: File, encoding: str, errors: str = "strict") -> Iterator[io.
             stream = stack.enter_context(Path(file).open("rb"))
         elif isinstance(file, io.TextIOBase):
             raise TypeError("expected a path or a binary stream, got a text stream; open with 'rb'")
-        else:
-            stream = file
-        text = io.TextIOWrapper(stream, encoding, errors)
-        stack.callback(lambda: text.closed or text.detach())
-        yield text
+        if not hasattr(stream, "peek"):
+            buffered = stream = io.BufferedReader(stream)
+            stack.callback(lambda: buffered.closed or buffered.detach())
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = stack.enter_context(gzip.open(stream))
+        try:
+            yield stream
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            cause = f"the gzip file is cut short or damaged ({error}); copy it again"
+            raise CorpusError(f"{name_of(file)}: {cause}") from None
+
+
+@contextmanager
+def open_lines(file: File, encoding: str, name: str | None = None) -> Iterator[Iterator[Line]]:
+    with open_bytes(file) as stream:
+        text = io.TextIOWrapper(stream, encoding, newline="")
+        try:
+            yield _numbered(text, name or name_of(file))
+        finally:
+            if not text.closed:
+                text.detach()
 
 
 def _numbered(text: io.TextIOWrapper, name: str) -> Iterator[Line]:
     number = 0
     try:
-        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 1), ""), 1):
+        for number, raw in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 2), ""), 1):
             # A character takes at most 4 bytes, so few lines need to be measured.
-            if len(line) > MAX_LINE_BYTES // 4:
-                line = _long_line(text, line, number, name)
-            line = line.removesuffix("\n")
+            if len(raw) > MAX_LINE_BYTES // 4:
+                raw = _long_line(text, raw, number, name)
+            line = raw.rstrip("\r\n")
             if "\0" in line:
                 raise _not_text(f"{name}:{number}", text.encoding, "a NUL character")
-            if line.startswith("\ufeff") and (number == 1 or _INNER_BOM.match(line)):
+            if line[:1] == "\ufeff" and (number == 1 or _INNER_BOM.match(line)):
                 line = line[1:]
-            yield number, line
+            yield number, line, raw
     except UnicodeDecodeError as error:
         # The block that failed begins in the line after the last one read.
         number += 1 + error.object.count(b"\n", 0, error.start)
@@ -136,22 +144,14 @@ def _numbered(text: io.TextIOWrapper, name: str) -> Iterator[Line]:
 
 
 def _long_line(text: io.TextIOWrapper, line: str, number: int, name: str) -> str:
-    if number == 1 and line.startswith(("[{", "\ufeff[{")):
-        if not line.endswith("\n"):
+    if number == 1 and line.lstrip("\ufeff").startswith(("[{", "[[")):
+        if not line.endswith(("\r", "\n")):
             line += text.readline(_MAX_ARRAY_CHARACTERS + 1 - len(line))
         if len(line) > _MAX_ARRAY_CHARACTERS:
             raise CorpusError(f"{name}:1: the JSON array is over the limit of 256 MB for one line")
-    elif len(line.removesuffix("\n").encode()) > MAX_LINE_BYTES:
+    elif len(line.rstrip("\r\n").encode()) > MAX_LINE_BYTES:
         raise CorpusError(f"{name}:{number}: the line is over the limit of 16 MB")
     return line
-
-
-def read_whole(path: Path, encoding: str) -> str:
-    """Every character of a file, with its line endings as they are."""
-    try:
-        return path.read_bytes().decode(encoding)
-    except UnicodeError as error:
-        raise _not_text(f"{path}:1", encoding, f"'{error}'") from None
 
 
 def _not_text(place: str, encoding: str, found: str) -> CorpusError:

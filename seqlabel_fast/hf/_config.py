@@ -6,7 +6,7 @@ from typing import Any
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
 from ..constraints import Constraints
-from ..schemes import allowed_moves, moves_among
+from ..schemes import LabelSet, allowed_moves, detect_scheme
 
 # True for the labels' scheme, False for none, or the allowed moves as strings of 0 and 1.
 SavedConstraints = bool | dict[str, Any]
@@ -106,7 +106,9 @@ def write_constraints(constraints: Constraints | SavedConstraints | None) -> Sav
 def read_constraints(config: CRFConfig) -> Constraints | None:
     saved = config.constraints
     if isinstance(saved, bool):
-        return Constraints(*moves_among(config.labels)) if saved else None
+        if not saved:
+            return None
+        return Constraints(*LabelSet(tuple(config.labels), detect_scheme(config.labels)).moves())
     transitions = [_flags(row) for row in saved["transitions"]]
     return Constraints(transitions, _flags(saved["start"]), _flags(saved["end"]))
 

@@ -2,5 +2,6 @@
 
 from seqlabel_fast.scoring._count import score
 from seqlabel_fast.scoring._scores import OUTCOMES, Confusion, Counts, Rates, Scores
+from seqlabel_fast.scoring._sets import score_spans
 
-__all__ = ["OUTCOMES", "Confusion", "Counts", "Rates", "Scores", "score"]
+__all__ = ["OUTCOMES", "Confusion", "Counts", "Rates", "Scores", "score", "score_spans"]

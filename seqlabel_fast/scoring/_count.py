@@ -56,8 +56,6 @@ def score(
         prefixed = coded._replace(labels=list(map(schemes.as_inside, coded.labels)))
         spans[BARE_TYPES] = count_spans(prefixed, [])[None]
     known = frozenset(() if labels is None else labels).union(*tags)
-    if not raw:
-        schemes.doubt_bare_types(known, mode.scheme)
     return Scores(Tally(mode, known, tags, spans))
 
 

@@ -172,14 +172,17 @@ def _readings(tally: Tally) -> tuple[SpanCounts, SpanCounts]:
     """The spans as conlleval reads them, and as the mode does."""
     strict, scheme, raw = tally.mode
     labels = sorted(tally.labels)
-    if raw or not (scheme or schemes.marks_spans(labels)):
+    # Where no scheme is asked for, conlleval's reading takes any mixture of prefixes.
+    if raw or strict or scheme or not schemes.marks_spans(labels):
+        scheme = schemes.LabelSet.resolve(labels, scheme, raw=raw).scheme
+    else:
+        schemes.check_spelling(labels)
+        return tally.spans[None], tally.spans[None]
+    if scheme is None:
         counts = _tokens_as_spans(tally.tags.items())
         return counts, counts
     if scheme == "IO" and schemes.are_bare_types(labels):
         return tally.spans[BARE_TYPES], tally.spans[BARE_TYPES]
-    schemes.check_spelling(labels)
-    if strict or scheme:
-        scheme = schemes.detect_scheme(labels, scheme)
     return tally.spans[None], tally.spans[scheme if strict else None]
 
 

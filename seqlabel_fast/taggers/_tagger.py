@@ -71,7 +71,7 @@ class Tagger:
         self.has_features = model.spec.has_features
         self.feature_columns = model.spec.feature_columns
         self.segmenter = model.spec.segmenter()
-        self._span_labels = schemes.with_prefixes(self.labels, self.scheme)
+        self.label_set = model.spec.label_set
         self._device = next(model.parameters()).device
         self._model = model.eval()
         self._score = model.for_tagging()
@@ -276,7 +276,7 @@ class Tagger:
         )
         paths = [path[:length] for path, length in zip(best.tolist(), lengths, strict=True)]
         confidences = _probabilities(marginals.gather(2, best.clamp(min=0)[..., None])[..., 0])
-        marks = self._span_labels
+        marks = self.label_set.marks
         spans = [schemes.spans([marks[x] for x in path]) if self.scheme else [] for path in paths]
         places = [(b, x.start, x.stop) for b, found in enumerate(spans) for x in found]
         measure: RunProbability = partial(functional.crf_span_probability, emissions, **chain)

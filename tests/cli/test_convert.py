@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -117,3 +118,36 @@ def test_bare_types_gain_prefixes(seqlabel):
     assert "--scheme IO" in seqlabel("convert", "a", "--to", "BIO", a=text).err
     result = seqlabel("convert", "a", "--to", "BIO", "--scheme", "IO")
     assert result.out == "New B-place\nDelhi I-place\nhired O\nMira B-person\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.txt", "\ufeff# a = b\r\né  I-X/0.9 \r\n\r\nb\tO", "utf-8"),
+        ("a.txt", "é I-X\n", "cp1252"),
+        ("a.csv", 'sep=;\r\n"é";7;"I-X";\r\n"a ""b""";8;O;\r\n', "utf-8"),
+        (
+            "a.jsonl",
+            '{"m":{"tags":[]},"tokens":["\\u00e9"],"n":1.50,"tags":[ "I-X" ]}\r\n',
+            "utf-8",
+        ),
+        ("a.txt.gz", "é I-X\n", "utf-8"),
+    ],
+)
+def test_repairing_in_place_changes_nothing_but_tags(seqlabel, name, text, encoding):
+    pack, unpack = (gzip.compress, gzip.decompress) if name.endswith(".gz") else (bytes, bytes)
+    Path(name).write_bytes(pack(text.encode(encoding)))
+    options = ["--to", "BIO", "--encoding", encoding, "--output", name]
+    assert seqlabel("convert", name, *options).status == 0
+    assert unpack(Path(name).read_bytes()) == text.replace("I-X", "B-X").encode(encoding)
+
+
+@pytest.mark.parametrize("name", ["b.conllu", "b.parquet"])
+def test_an_output_is_not_named_for_another_format(seqlabel, name):
+    result = seqlabel("convert", "a", "--to", "BIO", "--output", name, a=IOB1)
+    assert (result.status, Path(name).exists()) == (1, False)
+
+
+def test_another_tag_may_stand_for_o(seqlabel):
+    assert "--outside" in seqlabel("convert", "a", "--to", "BIO", a="a B-X\nb 0\n").err
+    assert seqlabel("convert", "a", "--to", "BIO", "--outside", "0").out == "a B-X\nb O\n"

@@ -104,17 +104,19 @@ def test_batches_add_up(seqlabel, monkeypatch):
     assert seqlabel("score", "-", stdin=JOINED).out == REPORT
 
 
-def test_strict_scoring_says_when_it_drops_gold_spans(seqlabel):
+def test_strict_scoring_drops_no_gold_span(seqlabel):
     text = "a I-X I-X\nb B-X B-X\n"
-    assert "1 ill-formed gold" in seqlabel("score", "--strict", "-", stdin=text).err
+    result = seqlabel("score", "--strict", "-", stdin=text)
+    assert (result[:2], "1 ill-formed gold" in result.err) == ((1, ""), True)
     result = seqlabel("score", "--strict", "--scheme", "IOB1", "--json", "-", stdin=text)
     assert (counts(result), result.err) == ((2, 2, 2), "")
 
 
-def test_differing_token_text_is_a_warning(seqlabel):
+def test_differing_token_text_is_refused_unless_asked(seqlabel):
     result = seqlabel("score", "gold", "pred", gold=GOLD, pred=PREDICTED.replace("left", "Left"))
-    assert result[:2] == (0, REPORT)
-    assert "warning" in result.err
+    assert result[:2] == (1, "")
+    assert "--ignore-tokens" in result.err
+    assert seqlabel("score", "gold", "pred", "--ignore-tokens") == (0, REPORT, "")
     assert "gold:3: 'left' against pred:3: 'Left'" in result.err
 
 
@@ -124,7 +126,7 @@ def test_differing_token_text_is_a_warning(seqlabel):
         (PREDICTED.replace("Silva I-PER\n", ""), "gold:2: 'Silva' against pred:2: 'left'"),
         (PREDICTED.replace("\n\n", "\n"), "gold:3: the end of the sentence against pred:4: 'Rome'"),
         (PREDICTED.split("\n\n")[0], "gold:5: 'Rome' begins sentence 2, but pred ends"),
-        ("A O\nB O\nC O\n", "first part at gold:1: 'Ana' against pred:1: 'A'"),
+        ("A O\nB O\nC O\n", "first at gold:1: 'Ana' against pred:1: 'A'"),
         (PREDICTED + "\nmore O\n", "pred:7: 'more' begins sentence 3, but gold ends"),
     ],
 )
@@ -177,3 +179,15 @@ def test_span_data_is_scored_by_its_offsets(seqlabel, options):
     result = seqlabel("score", "a", "b", "--json", *options, a=gold, b=guess)
     assert (counts(result), result.err) == ((3, 3, 1), "")
     assert json.loads(result.out)["outcomes"]["wrong_boundary"] == 2
+
+
+def test_spans_that_overlap_all_count(seqlabel):
+    gold = '{"text": "Oslo Bank", "label": [[0, 9, "ORG"], [0, 4, "LOC"]]}'
+    result = seqlabel("score", "a", "b", "--json", a=gold, b=gold.replace(', [0, 4, "LOC"]', ""))
+    assert (counts(result), result.err) == ((2, 1, 1), "")
+
+
+@pytest.mark.parametrize("labels", ['{"O": 0, "B-X": 1}', '{"id2label": {"0": "O", "1": "B-X"}}'])
+def test_labels_may_be_a_map(seqlabel, labels):
+    result = seqlabel("score", "-", "--json", "--labels", labels, stdin="a 1 1\nb -100 1\nc 0 1\n")
+    assert counts(result) == (1, 2, 1)

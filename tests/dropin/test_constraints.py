@@ -275,4 +275,5 @@ def test_a_label_that_no_legal_path_can_hold_is_refused_with_its_cure(
 
 
 def test_a_stored_model_keeps_the_moves_of_such_labels():
-    assert sf.schemes.moves_among(["O", "B-X", "I-X", "I-Y"]).start == [True, True, False, False]
+    labels = sf.schemes.LabelSet.resolve(["O", "B-X", "I-X", "I-Y"])
+    assert labels.moves().start == [True, True, False, False]

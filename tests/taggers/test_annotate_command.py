@@ -139,3 +139,15 @@ def test_in_a_page_text_and_labels_stay_text(seqlabel, raw):
     assert page.paragraphs == [text, "x"]
     assert label[0 if raw else 2 :] in page.types
     assert page.tags.isdisjoint({"script", "b", "i", "img", "link"})
+
+
+def test_gold_spans_outlast_any_number_of_runs(seqlabel, annotate):
+    gold = [{"text": "She sent the letter to Wanda Novak.", "entities": [[23, 34, "PER"]]}]
+    text = "\n".join(map(json.dumps, [{"text": "the", "entities": []}] * 101 + gold))
+    once = annotate(stdin=text).out
+    assert annotate(stdin=once).out == once
+    assert [x["input_entities"] for x in map(json.loads, once.splitlines())][-2:] == [
+        [],
+        [[23, 34, "PER"]],
+    ]
+    assert json.loads(seqlabel("score", "-", "--json", stdin=once).out)["recall"] == 1

@@ -37,14 +37,15 @@ def test_characters_that_are_parted_already_need_no_format(seqlabel, characters,
 @pytest.mark.parametrize(
     "text", ["我爱北京天安门", "你好。", "わたしは東京にいます", "ภาษาไทย" * 5]
 )
-def test_running_text_for_a_model_of_words_is_refused_or_doubted(tag, text):
+def test_running_text_for_a_model_of_words_is_refused(tag, text):
     status, out, error = tag(text)
     assert (status, out) == (1, "")
     assert "part its words with spaces" in error
     assert tag(text, "--format", "text")[:2] == (1, "")
     among_words = tag("Ana left Oslo today\n" * 9 + text)
-    assert among_words.status == 0
+    assert among_words.status == 1
     assert "looks like running text" in among_words.err
+    assert tag("Ana left Oslo today\n" * 9 + text, "--format", "text")[::2] == (0, "")
     for options in ["--format", "chars"], ["--format", "text", "--characters"]:
         status, out, error = tag(text, *options)
         assert (status, out) == (1, "")
@@ -103,8 +104,8 @@ def test_gold_tags_of_another_kind_are_passed_on_with_a_warning(tag, tags, line)
 
 def test_rows_parted_by_commas_are_not_taken_for_tokens(tag):
     text = "Ana,B-PER\nleft,O\n"
-    assert "pass --delimiter" in tag(text).err
-    assert tag(text, "--delimiter", ",") == tag(text.replace(",", " "))
+    assert "pass --delimiter" in tag(text.replace(",", "|")).err
+    assert tag(text) == tag(text, "--delimiter", ",") == tag(text.replace(",", " "))
 
 
 @pytest.mark.parametrize("tags", ["B-X Q-Y O", "B-X NOUN O", "1 0 2", "b-x i-x o"])
@@ -133,8 +134,9 @@ def test_an_output_that_is_a_loop_of_links_is_named(tag):
 
 
 def test_an_output_named_as_conllu_is_refused(tag):
-    assert "not CoNLL-U" in tag("Ana left", "--output", "out.conllu").err
-    assert not Path("out.conllu").exists()
+    assert "cannot write the format 'conllu'" in tag("Ana left", "--output", "out.conllu").err
+    assert "--json writes JSON" in tag("Ana left", "--json", "--output", "out.csv").err
+    assert not list(Path().glob("out.*"))
 
 
 @pytest.mark.parametrize("output", ["out.txt", "out.csv", "out.jsonl"])
@@ -144,7 +146,7 @@ def test_tokens_that_look_like_marks_or_comments_reach_the_score(seqlabel, tag, 
     assert tag(text, "--output", output) == (0, "", "")
     scores = json.loads(seqlabel("score", output, "--json").out)
     assert (scores["tokens"], scores["gold"]) == (8, 8)
-    assert "differs" not in seqlabel("score", "-", output, stdin=text).err
+    assert seqlabel("score", "-", output, stdin=text)[::2] == (0, "")
 
 
 def test_json_keeps_the_inputs_other_keys(tag):

@@ -146,7 +146,6 @@ def test_development_tags_in_another_spelling_are_refused(tmp_path):
         ([[("Ana", "B-PER"), ("left", "O"), ("us", "O")]], "sentence 1 .* as NLTK has them"),
         ([[["Ana", "B-PER"]]], "as NLTK has them"),
         ([[("Ana", "B-PER"), ("left", "O")]], "as NLTK has them"),
-        ([{"tokens": ["Ana"], "tags": ["B-PER"]}], "got a dict with the keys"),
         ({"tokens": [["Ana"]], "tags": [["B-PER"]]}, "got a dict"),
         ([("Ana left", "B-PER O")], "the tokens of training sentence 1 .* the str"),
         ([(["Ana"], [1])], "the tags of training sentence 1 as a list of strings"),
@@ -372,3 +371,10 @@ def test_the_crf_passes_crfsuites_f1_on_indonesian_names(tmp_path, shared_data):
     tagger = taggers.train(files[0], dev=files[1], out=tmp_path, model="crf", progress=False)
     tokens, tags = zip(*((x.tokens, x.tags) for x in Reader().read(files[2])), strict=True)
     assert score(tags, tagger.tag(tokens)).f1 > 0.683
+
+
+@pytest.mark.parametrize(
+    "record", [{"tokens": ["Ana"], "tags": ["B-PER"]}, ("Ana", {"entities": [(0, 3, "PER")]})]
+)
+def test_records_are_sentences_to_train_on(tmp_path, record):
+    assert train(tmp_path, [record] * 4, dev=None).tag([["Ana"]]) == [["B-PER"]]

@@ -1,13 +1,13 @@
+import gzip
 import io
 import json
-import warnings
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, CorpusWarning, Reader, Sentence, read_texts
+from seqlabel_fast.corpus import CorpusError, Reader, Sentence, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
 
@@ -141,9 +141,8 @@ def test_a_space_can_be_a_token_between_tabs():
         ("Wort Art Rest\na B-X y\n", {"tag_column": "art"}),
     ],
 )
-def test_a_header_is_skipped_aloud_and_names_the_columns(text, options):
-    with pytest.warns(CorpusWarning, match=":1: skipped the header"):
-        assert read(text, **options) == [(["a"], ["B-X"])]
+def test_a_header_is_skipped_and_names_the_columns(text, options):
+    assert read(text, **options) == [(["a"], ["B-X"])]
 
 
 def test_a_row_that_only_looks_like_a_header_is_kept():
@@ -191,7 +190,6 @@ def test_predictions_follow_the_gold_tags(text):
     ],
 )
 def test_names_tell_gold_tags_from_predicted_ones(text):
-    warnings.filterwarnings("ignore", ".*skipped the header")
     reader = Reader()
     (scored,) = reader.read_predictions(stream(text))
     assert (scored.tags, scored.predicted) == (["B-X"], ["O"])
@@ -214,7 +212,11 @@ def test_names_tell_gold_tags_from_predicted_ones(text):
         ("My news corpus\n\na O\nb O\n", {}, ":1: .*title"),
         ("My corpus\na B-X\nb O\n", {}, ":1: .*title"),
         ("Training data\n\na DET\nb NOUN\n", {}, ":1: .*title"),
-        ("sentence,tags\nMira sings,B-X O\n", {"delimiter": ","}, ":1: expected different columns"),
+        (
+            "sentence,tags\nMira sings,B-X O\n",
+            {"format": "columns"},
+            ":1: expected different columns",
+        ),
         ("B-X a\nO b\n", {}, ":1: the tokens look like tags"),
         ("a|O\n", {}, ":1: .*`delimiter=`"),
         ("a O\n", {"tag_column": 3}, ":1: there is no column 3"),
@@ -252,22 +254,71 @@ def test_bad_content_is_an_error_with_line_and_cause(text, options, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a B-X\nb O\nc 0\n", ":3: tags with no prefix .*'0'"),
-        ("a B-X sure\nb O fine\n", ":1: reading tags from column 3, though column 2"),
-        ("a\tB-X\nb\tI-X O\nc\tO\n", ":2: some tags hold a space"),
-        ("a B-X\n\n# 0\nb O\n", ":3: skipped as comments"),
-        ("# Corpus\na DET\nb NOUN\n", ":1: skipped as comments"),
+        ("a B-X\nb O\nc 0\n", ":3: expected a prefix on '0'.*`outside=`"),
+        ("a B-X sure\nb O fine\n", ":1: column 3 has plain tags, and column 2 .*`tag_column=`"),
+        ("a\tB-X\nb\tI-X O\nc\tO\n", ":2: expected one tag"),
+        ("a B-X\n\n# 0\nb O\n", ":3: expected a prefix on '0'"),
+        ("a B-X\n\n# X1\nb B-X1\nc PER\n", ":3: expected a prefix on 'X1', 'PER'"),
         ("Training data\n\n" + "a n\nb v\n\n" * 3, ":1: no other line has the tag 'data'.*title"),
         ("词 词性\n" + "a n\nb v\n\n" * 15, ":1: no other line has the tag '词性'"),
         ("Part I\n\n" + "a B-X\nb O\n\n" * 3, ":1: no other line has the tag 'I'"),
-        ("4 a O\n6 b O\n9 c O\n", ":1: column 1 seems to number the rows"),
-        ('a\tO\n","\tO\n', ":2: .*quoted by a spreadsheet"),
-        ('{"tokens": [], "tags": []}\n{"tokens": ["a"], "tags": ["O"]}', ":1: skipped"),
+        ("4 a O\n6 b O\n9 c O\n", ":1: column 1 may .* number rows.*`token_column=`"),
+        ('a\tO\n","\tO\n', ":2: a token looks quoted; pass `format=.csv.`"),
     ],
 )
-def test_a_doubtful_reading_is_warned_of(text, message):
-    with pytest.warns(CorpusWarning, match=message):
+def test_a_doubtful_reading_is_refused(text, message):
+    with pytest.raises(CorpusError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "tokens", "tags"),
+    [
+        ("a B-X\nb O\nc 0\n", {"outside": "0"}, "a b c", "B-X O O"),
+        ("a B-X sure\nb O fine\n", {"tag_column": 2}, "a b", "B-X O"),
+        ('a\tO\n","\tO\n', {"format": "csv"}, "a ,", "O O"),
+        ('a\tO\n","\tO\n', {"format": "columns"}, 'a ","', "O O"),
+        ("# Corpus\na DET\nb NOUN\n", {}, "a b", "DET NOUN"),
+        ('{"tokens": [], "tags": []}\n{"tokens": ["a"], "tags": ["O"]}', {}, "a", "O"),
+        ("a PER-B\nb PER-E\nc O\nd LOC_S\n", {}, "a b c d", "B-PER E-PER O S-LOC"),
+        ("a NOUN-S\nb VERB-S\n", {}, "a b", "NOUN-S VERB-S"),
+        ("# 0.47\na NN B-PER/0.97\nb NN O/1.000000\n", {}, "a b", "B-PER O"),
+        ("TOKEN\tNE\n# a:b = c\na\tB-X\n# d:e = f\nb\tO\n", {}, "a b", "B-X O"),
+        ("sep=;\nword;tag\na,b;B-X\n", {}, "a,b", "B-X"),
+        (",a,,B-X,\n,b,,O,\n", {}, "a b", "B-X O"),
+        ('a,O\n",O\nb,O\n",B-X\n', {}, 'a " b "', "O O O B-X"),
+        (
+            "林小舟/nr 陈大河/nr 去了/o\n",
+            {"single_tokens": True},
+            "林小舟 陈大河 去了",
+            "B-nr B-nr O",
+        ),
+        ("[CLS] -100\na 1\n", {"labels": {"O": 0, "B-X": 1}}, "a", "B-X"),
+    ],
+)
+def test_a_flag_or_a_rule_leaves_no_doubt(text, options, tokens, tags):
+    assert read(text, **options) == [(tokens.split(), tags.split())]
+
+
+def test_crf_plus_plus_output_is_scored_without_its_probabilities():
+    [sentence] = Reader().read_predictions(stream("# 0.4\na B-X B-X/0.97\nb O O/0.5\n"))
+    assert sentence.tags == sentence.predicted == ["B-X", "O"]
+    with pytest.raises(CorpusError, match="`predicted_column=`"):
+        list(Reader().read_predictions(stream("a B-X B-X/0.9 B-X/0.9 O/0.1\n")))
+
+
+@pytest.mark.parametrize("text", ['<?xml version="1.0"?>\n<a b="c">\n', "a b c\nd\ne f\ng h\n"])
+def test_an_unknown_format_is_not_called_a_title(text):
+    with pytest.raises(CorpusError, match="format") as caught:
+        read(text)
+    assert "title" not in str(caught.value)
+
+
+def test_a_gzipped_file_is_unpacked():
+    packed = gzip.compress(CLEAN["tabs"].encode())
+    assert read(packed) == SENTENCES
+    with pytest.raises(CorpusError, match="cut short"):
+        read(packed[:-9])
 
 
 def test_a_first_tag_that_returns_late_is_no_title():
@@ -320,18 +371,20 @@ def test_input_to_tag_may_have_tags_or_not(text, format, tokens, tags):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("我们明天上午一起去北京大学的图书馆。\n", '`format="text"` or chars'),
+        ("我们明天上午一起去北京大学的图书馆。\n", '`format="chars"`'),
         ("a b\xa0c d\n", "white"),
     ],
 )
-def test_text_that_may_be_split_wrongly_is_warned_of(text, message):
-    with pytest.warns(CorpusWarning, match=message):
+def test_text_that_may_be_split_wrongly_is_refused(text, message):
+    with pytest.raises(CorpusError, match=message):
         list(Reader().read_tokens(stream(text)))
 
 
-def test_a_token_alone_on_its_line_keeps_its_space_aloud():
-    with pytest.warns(CorpusWarning, match=":3: reading a token a line"):
-        [sentence] = Reader().read_tokens(stream("We\nleft\nNew York\n"))
+def test_a_token_alone_on_its_line_keeps_its_space_if_asked():
+    text = "We\nleft\nNew York\n"
+    with pytest.raises(CorpusError, match=r':3: .*`format="columns"`'):
+        list(Reader().read_tokens(stream(text)))
+    [sentence] = Reader(format="columns").read_tokens(stream(text))
     assert sentence.tokens == ["We", "left", "New York"]
 
 

@@ -1,17 +1,14 @@
 """The layouts of published corpora: each gives its tokens and tags, or says what it assumed."""
 
-import warnings
 from functools import partial
 
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import NO_TOKEN, CorpusError, CorpusWarning, Reader, Sentence
+from seqlabel_fast.corpus import NO_TOKEN, CorpusError, Reader, Sentence
 from tests.text.test_corpus import read, stream
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::seqlabel_fast.corpus.CorpusWarning", "ignore:.*skipped the header"
-)
+pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
 
 NER = [(["Mira", "sings"], ["B-PER", "O"]), (["Rome"], ["B-LOC"])]
 POS = [
@@ -50,6 +47,8 @@ def rewritten(text, **options):
         "## id\t<Mira:PER> sings\nMira\tB-PER\nsings\tO\n\n## Rome\nRome\tB-LOC\n",
         "## a plan B\nMira\tB-PER\nsings\tO\n\n; so am I\nRome\tB-LOC\n",
         "; Mira sings\n$<Mira:PER> sings\nMira\tB-PER\nsings\tO\n\n; Rome\nRome\tB-LOC\n",
+        "#\turl\t[date]\n1\tMira\tB-PER\n2\tsings\tO\n\n1\tRome\tB-LOC\n",
+        "; text\nMira B-PER\nsings O\n\nRome B-LOC\n",
         "Mira/B-PER sings/O\n\nRome/B-LOC\n",
         "Mira_B-PER\nsings_O\n\nRome_B-LOC\n",
         "Mira|NNP|B-PER sings|VBZ|O\nRome|NNP|B-LOC\n",
@@ -75,28 +74,37 @@ def test_numbers_ids_and_comments_are_no_tokens(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "option", "value"),
     [
-        ("7,Mira,B-PER\n7,sings,O\n8,Rome,B-LOC\n", ":1: column 1 seems to number the sentences"),
-        ("s7 Mira B-PER\ns7 sings O\ns3 Rome B-LOC\n", "number the sentences"),
-        ("s7,Mira,B-PER\n,sings,O\ns8,Rome,B-LOC\n", "number the sentences"),
-        ("1 Mira B-PER\n1 sings O\n\n1 Rome B-LOC\n", "number the rows"),
-        ("0 4 Mira B-PER\n5 10 sings O\n\n0 4 Rome B-LOC\n", "number the rows"),
-        ("Mira a b B-PER\nsings a b c d O\n\nRome B-LOC\n", "rows differ in width"),
-        ("Mira\ta\tB-PER\nsings\tO\n\nRome\ta\tB-LOC\n", ":2: rows differ in width"),
-        ("Mira Rao B-PER\nsings O\n\nRome B-LOC\n", ":1: .*if a token holds a space"),
-        ("Mira\tB-PER\n\tO\nsings\tO\n\n\tO\n\nRome\tB-LOC\n", ":2: skipped .*token is empty"),
-        ("Mira B-PER\n  O\nsings O\n\nRome B-LOC\n", ":2: skipped .*token is empty"),
-        ("Mira _ B-PER\n  _ O\nsings _ O\n\nRome _ B-LOC\n", ":2: skipped .*token is empty"),
-        ("#\turl\t[date]\n1\tMira\tB-PER\n2\tsings\tO\n\n1\tRome\tB-LOC\n", ":1: .*comments"),
-        ("; text\nMira B-PER\nsings O\n\nRome B-LOC\n", ":1: skipped as comments"),
+        ("7,Mira,B-PER\n7,sings,O\n8,Rome,B-LOC\n", "token_column", 2),
+        ("s7 Mira B-PER\ns7 sings O\ns3 Rome B-LOC\n", "token_column", 2),
+        ("s7,Mira,B-PER\n,sings,O\ns8,Rome,B-LOC\n", "token_column", 2),
+        ("1 Mira B-PER\n1 sings O\n\n1 Rome B-LOC\n", "token_column", 2),
+        ("0 4 Mira B-PER\n5 10 sings O\n\n0 4 Rome B-LOC\n", "token_column", 3),
+        ("Mira a b B-PER\nsings a b c d O\n\nRome B-LOC\n", "tag_column", -1),
+        ("Mira\ta\tB-PER\nsings\tO\n\nRome\ta\tB-LOC\n", "tag_column", -1),
+        ("Mira Rao B-PER\nsings O\n\nRome B-LOC\n", "tag_column", -1),
     ],
 )
-def test_an_assumption_is_said_and_the_rest_is_kept(text, warning):
-    with pytest.warns(CorpusWarning, match=warning):
-        assert read(text) == NER
-    with pytest.warns(CorpusWarning, match=warning):
-        assert rewritten(text) == text.replace("B-PER", "S-PER").replace("B-LOC", "S-LOC")
+def test_where_two_readings_fit_the_error_names_the_option_that_settles_it(text, option, value):
+    with pytest.raises(CorpusError, match=f"`{option}="):
+        read(text)
+    assert read(text, **{option: value}) == NER
+    expected = text.replace("B-PER", "S-PER").replace("B-LOC", "S-LOC")
+    assert rewritten(text, **{option: value}) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Mira\tB-PER\n\tI-PER\nsings\tO\n\nRome\tB-LOC\n",
+        "Mira B-PER\n  I-PER\nsings O\n\nRome B-LOC\n",
+        "Mira _ B-PER\n  _ I-PER\nsings _ O\n\nRome _ B-LOC\n",
+    ],
+)
+def test_a_row_with_a_tag_and_no_token_is_kept_as_a_space(text):
+    assert read(text) == [(["Mira", " ", "sings"], ["B-PER", "I-PER", "O"]), NER[1]]
+    assert rewritten(text) == text.replace("I-PER", "E-PER").replace("B-LOC", "S-LOC")
 
 
 @pytest.mark.parametrize("header", ["sentence_id,words", "id,token"])
@@ -119,9 +127,9 @@ def test_ids_part_the_sentences_of_files_that_were_joined_with_a_blank_line():
     assert read(f"sentence,token,gold\n{rows}\n{rows}") == NER * 2
 
 
-def test_a_column_of_whole_sentences_is_doubted():
+def test_a_column_of_whole_sentences_is_refused():
     text = "id,text\n1,Mira sings\n2,Rome is big\n"
-    with pytest.warns(CorpusWarning, match="look like whole sentences"):
+    with pytest.raises(CorpusError, match="look like whole sentences"):
         list(Reader().read_tokens(stream(text)))
 
 
@@ -134,8 +142,9 @@ def test_choosing_the_columns_settles_the_doubts():
 def test_numbers_can_be_tokens():
     assert read("1 CD O\n") == [(["1"], ["O"])]
     assert read("1 O\n2 B-X\n") == read("1 O O\n2 B-X B-X\n") == [(["1", "2"], ["O", "B-X"])]
-    with pytest.warns(CorpusWarning, match="the tokens are mostly numbers"):
-        assert read("19 CD O\n7 CD B-X\n") == [(["19", "7"], ["O", "B-X"])]
+    with pytest.raises(CorpusError, match="`token_column=`"):
+        read("19 CD O\n7 CD B-X\n")
+    assert read("19 CD O\n7 CD B-X\n", token_column=1) == [(["19", "7"], ["O", "B-X"])]
 
 
 @pytest.mark.parametrize(
@@ -147,8 +156,9 @@ def test_two_columns_stay_columns_whatever_they_hold(text):
 
 def test_the_rows_of_an_analyser_may_end_in_plain_tags():
     text = "Mira m sg NNP\nsings sing 3 sg pres VBZ\n. .\n\nRome r NNP\nsleeps s 3 sg VBZ\n. . .\n"
-    with pytest.warns(CorpusWarning, match="rows differ in width"):
-        assert read(text) == POS
+    with pytest.raises(CorpusError, match="`tag_column="):
+        read(text)
+    assert read(text, tag_column=-1) == POS
 
 
 @pytest.mark.parametrize(
@@ -168,9 +178,8 @@ def test_the_marks_of_comments_are_also_tokens(mark):
 
 
 @pytest.mark.parametrize("mark", ["#", "##", ";"])
-def test_a_comment_as_wide_as_a_row_of_plain_tags_is_skipped_aloud(mark):
-    with pytest.warns(CorpusWarning, match=":1: skipped as comments"):
-        assert read(f"{mark} text\na DET\nb NOUN\n") == [(["a", "b"], ["DET", "NOUN"])]
+def test_a_comment_as_wide_as_a_row_of_plain_tags_is_skipped(mark):
+    assert read(f"{mark} text\na DET\nb NOUN\n") == [(["a", "b"], ["DET", "NOUN"])]
 
 
 def test_a_comment_that_ends_in_a_key_and_value_is_no_row_of_plain_tags():
@@ -178,10 +187,12 @@ def test_a_comment_that_ends_in_a_key_and_value_is_no_row_of_plain_tags():
 
 
 @pytest.mark.parametrize("numbers", [("", "", ""), ("1\t", "2\t", "3\t")])
-def test_a_last_column_of_nested_entities_is_doubted(numbers):
+def test_a_last_column_of_nested_entities_is_refused(numbers):
     text = "{}Oslo\tB-ORG\tB-LOC\n{}Bank\tI-ORG\tO\n{}Mira\tB-PER\tO\n".format(*numbers)
-    with pytest.warns(CorpusWarning, match="nested entities.*`tag_column=`"):
-        assert read(text) == [(["Oslo", "Bank", "Mira"], ["B-LOC", "O", "O"])]
+    for before in ("", "".join(f"{x}a\tO\tO\n" for x in numbers) * 50):
+        with pytest.raises(CorpusError, match=r"nested entities.*`tag_column=`"):
+            read(before + text)
+    assert read(text, tag_column=-1) == [(["Oslo", "Bank", "Mira"], ["B-LOC", "O", "O"])]
     assert read(text, tag_column=-2) == [(["Oslo", "Bank", "Mira"], ["B-ORG", "I-ORG", "B-PER"])]
     assert next(Reader().read(stream(text), predicted=True)).tags == ["B-LOC", "O", "O"]
 
@@ -243,8 +254,9 @@ def test_a_word_with_no_tag_among_joined_ones_is_refused():
 )
 def test_tags_alone_take_their_words_from_another_file(text):
     tags = [["O", "B-city", "O"], ["B-city", "I-city", "O"]]
-    with pytest.warns(CorpusWarning, match=":1: .*only tags.*`token_file=`"):
-        assert read(text) == [([NO_TOKEN] * 3, x) for x in tags]
+    assert read(text) == [([NO_TOKEN] * 3, x) for x in tags]
+    with pytest.raises(CorpusError, match=r":1: .*only tags.*`token_file=`"):
+        list(Reader().rewrite(stream(text), list, format="jsonl"))
     names = iter(["to", "Rome", "now", "New", "York", "please"])
     words = "\n".join(" ".join(next(names) for _ in x.split()) for x in text.split("\n"))
     found = read(text, token_file=stream(words))
@@ -274,7 +286,7 @@ def test_tags_alone_need_no_entity_no_prefix_and_no_second_sentence(text, tags):
 
 def test_plain_tags_alone_are_pointed_to_their_format():
     text = "DT NN VBZ\nNNP VBZ\nDT JJ NN VBZ\n"
-    with pytest.warns(CorpusWarning, match='`format="tags"`'):
+    with pytest.raises(CorpusError, match="`format=`"):
         read(text)
     pairs = Reader(format="tags").read_pair(stream(text), stream(text))
     assert [x.tags for x in pairs] == [line.split() for line in text.splitlines()]
@@ -289,7 +301,6 @@ def test_plain_tags_alone_are_pointed_to_their_format():
     ],
 )
 def test_json_with_lists_of_tokens_is_no_span_data(text):
-    warnings.filterwarnings("ignore", ".*with no tokens")
     assert read(text) == [(["Mira"], ["B-PER"])]
     assert read(rewritten(text)) == [(["Mira"], ["S-PER"])]
 
@@ -322,9 +333,10 @@ def test_the_last_two_columns_are_scored_whatever_comes_before(text):
 @pytest.mark.parametrize("delimiter", " \t")
 def test_a_hash_is_a_token_of_conllu_plus_where_tokens_come_first(delimiter):
     rows = "#a O\nb B-X\n# SYM\n".replace(" ", delimiter)
-    with pytest.warns(CorpusWarning, match="no prefix"):
-        found = read(PLUS.format("FORM NE") + "# newdoc\n" + rows)
-    assert found == [(["#a", "b", "#"], ["O", "B-X", "SYM"])]
+    text = PLUS.format("FORM NE") + "# newdoc\n" + rows
+    with pytest.raises(CorpusError, match=":5: expected a prefix on 'SYM'"):
+        read(text)
+    assert read(text, outside="SYM") == [(["#a", "b", "#"], ["O", "B-X", "O"])]
 
 
 def test_one_key_of_misc_or_feats_can_be_the_tag():
@@ -337,7 +349,7 @@ def test_one_key_of_misc_or_feats_can_be_the_tag():
 
 @pytest.mark.parametrize("column", ["misc", 10])
 def test_the_whole_of_misc_points_to_its_key(column):
-    with pytest.warns(CorpusWarning, match='`tag_column="misc:name"`'):
+    with pytest.raises(CorpusError, match='`tag_column="misc:name"`'):
         read(MISC, tag_column=column)
 
 
@@ -346,8 +358,10 @@ def test_conllu_plus_names_its_columns():
     assert read(text + "1\tsings\tVERB\tsing" + "\t_" * 6) == [(["sings"], ["VERB"])]
     text = PLUS.format("ID LEMMA FORM UPOS X:NE") + "1\tm\tMira\tPROPN\tB-PER\n"
     assert read(text) == read(text, tag_column="x:ne") == [(["Mira"], ["B-PER"])]
-    with pytest.warns(CorpusWarning, match="reading tags from NE"):
-        assert read(PLUS.format("FORM NE LEMMA UPOS") + "Mira\tB-PER\tm\tX\n") == read(text)
+    two = PLUS.format("FORM NE LEMMA UPOS") + "Mira\tB-PER\tm\tX\n"
+    with pytest.raises(CorpusError, match=r"'ne', 'upos'.*`tag_column=`"):
+        read(two)
+    assert read(two, tag_column="ne") == read(text)
     scored = stream(PLUS.format("FORM GOLD PRED") + "Mira\tB-PER\tO\n")
     assert next(Reader().read_predictions(scored)) == Sentence(["Mira"], ["B-PER"], ["O"], [2])
     assert read(text, tag_column="upos") == [(["Mira"], ["PROPN"])]

@@ -4,6 +4,7 @@ from itertools import pairwise, product
 import pytest
 from hypothesis import given
 
+from seqlabel_fast import schemes
 from seqlabel_fast.schemes import (
     SCHEMES,
     LabelError,
@@ -167,3 +168,13 @@ def test_conversion_writes_the_same_spans_legally(tags):
 
 def test_conversion_keeps_separators_and_labels_with_no_prefix():
     assert convert(["I_X", "I_X", "<pad>", "B"], "BILOU") == ["B_X", "L_X", "<pad>", "U"]
+
+
+@pytest.mark.parametrize("scheme", schemes.SCHEMES)
+def test_the_table_of_moves_follows_the_rule_for_each_pair(scheme, monkeypatch):
+    rule, calls = schemes._may_follow, []
+    labels = (*labels_of(scheme, [f"T{x}" for x in range(20)]), "<pad>")
+    monkeypatch.setattr(schemes, "_may_follow", lambda *x: calls.append(x) or rule(*x))
+    moves = schemes.LabelSet(labels, scheme).moves()
+    assert moves.transitions == [[rule(a, b, scheme) for b in labels] for a in labels]
+    assert len(calls) < 12 * len(labels)

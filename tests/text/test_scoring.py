@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from seqeval.metrics import classification_report
 
 from seqlabel_fast import schemes
-from seqlabel_fast.scoring import Confusion, Counts, score
+from seqlabel_fast.scoring import Confusion, Counts, score, score_spans
 from tests.text.strategies import gold_and_predicted
 
 LABELS = ["O", "B-X", "I-X"]
@@ -206,10 +206,11 @@ def test_bare_types_are_spans_in_io(strict):
     assert (scores + score([["O"]], [["O"]], scheme="IO", strict=strict)).correct == 1
 
 
-@pytest.mark.parametrize(("scheme", "gold"), [(None, 4), ("BIO", 0)])
-def test_bare_types_without_io_are_doubted(scheme, gold):
-    with pytest.warns(UserWarning, match='`scheme="IO"`'):
-        assert score(BARE, BARE, scheme=scheme).gold == gold
+@pytest.mark.parametrize("scheme", [None, "BIO"])
+def test_bare_types_without_io_are_refused(scheme):
+    with pytest.raises(schemes.LabelError, match=r'`scheme="IO"`.*`raw=True`'):
+        score(BARE, BARE, scheme=scheme)
+    assert score(BARE, BARE, raw=True).gold == 4
 
 
 def test_a_batch_of_plain_labels_gains_no_spans_where_others_have_prefixes():
@@ -220,3 +221,9 @@ def test_spans_need_no_e_where_the_labels_have_none():
     gold = [["B-X", "I-X", "O", "S-X"]]
     scores = score(gold, [["B-X", "I-X", "B-X", "S-X"]], strict=True)
     assert (scores.gold, scores.found, scores.correct, scores.ill_formed) == (2, 2, 2, (0, 1))
+
+
+@given(corpora=gold_and_predicted("BIO"))
+def test_sets_of_spans_score_as_the_tags_that_mark_them(corpora):
+    sets = ([[(a, b, x) for x, a, b in schemes.spans(tags)] for tags in side] for side in corpora)
+    assert score_spans(*sets, tags=corpora) == score(*corpora)

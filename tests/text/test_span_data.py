@@ -72,7 +72,7 @@ def entities(sentences, side="tags"):
 
 
 def found(text, spans):
-    return entities(Reader().read(stream(doccano(text, spans))))
+    return entities(Reader(offsets="code-points").read(stream(doccano(text, spans))))
 
 
 RELATIONS = [{"id": 1, "label": x, "start_offset": a, "end_offset": b} for a, b, x in SPANS]
@@ -125,7 +125,7 @@ def test_edges_cut_words_lose_spaces_and_hold_sentences_together(text, spans, ex
 
 def test_of_overlapping_spans_the_longest_stays_and_the_rest_are_counted():
     spans = [[0, 4, "LOC"], [0, 9, "ORG"], [5, 12, "X"], [10, 14, "PER"], [10, 14, "PER"]]
-    with pytest.warns(CorpusWarning, match=":1: spans left out, since each overlaps .*: 3$"):
+    with pytest.warns(CorpusWarning, match=":1: spans left out, since each overlaps .*: 2$"):
         assert found("Oslo Bank Mira", spans) == [("Oslo Bank", "ORG"), ("Mira", "PER")]
 
 
@@ -135,10 +135,7 @@ def test_of_overlapping_spans_the_longest_stays_and_the_rest_are_counted():
         (doccano(spans=[*SPANS, [8, 9, "X"], [3, 3, "X"]]), "only white space: 2"),
         (lines(prodigy(answer="reject"), prodigy(), prodigy(answer="ignore")), ":1: texts .*: 2"),
         (lines(task(), task(annotation()), task(annotation(was_cancelled=True))), "tasks .*: 2"),
-        (lines(task(annotation([]), annotation())), "several annotations"),
         (json.dumps([json_min(1, None, []), json_min(2, 7)]), "record 1: .*never annotated: 1"),
-        (json.dumps([json_min(1, 8), json_min(1, 7, [])]), "record 2: .*again: 1"),
-        (lines(prodigy(_view_id="ner")), "binary view, which may lack entities: 1"),
     ],
 )
 def test_whatever_is_left_out_is_counted(text, warning):
@@ -146,15 +143,155 @@ def test_whatever_is_left_out_is_counted(text, warning):
         assert read(text) == SENTENCES
 
 
-def test_offsets_that_are_likely_wrong_are_doubted():
-    with pytest.warns(CorpusWarning, match="inside a word.*: 6"):
-        read(doccano("Mira left", [[0, 3, "PER"]]) * 6)
-    with pytest.warns(CorpusWarning, match="from its accent"):
-        read(doccano("Zoe\u0308 left", [[0, 3, "PER"]]))
-    with pytest.warns(CorpusWarning, match="a separate accent counts too"):
-        read(doccano("Zoe\u0308 left Rome", [[9, 13, "LOC"]]))
-    with pytest.warns(CorpusWarning, match="an emoji as two"):
-        read(doccano("😀 Mira left", [[3, 7, "PER"]]))
+def plain(text, spans):
+    """From no known tool."""
+    return lines({"text": text, "label": spans})
+
+
+def quoted(text, **options):
+    documents = Reader(**options).read_documents(stream(text))
+    return [x.text[start:end] for x in documents for start, end, _ in x.spans]
+
+
+@pytest.mark.parametrize(
+    ("text", "offsets", "expected"),
+    [
+        (plain("Mira left", [[0, 3, "PER"]]) * 6, "code-points+inclusive", ["Mira"] * 6),
+        (doccano("Mira left", [[0, 3, "PER"]]) * 6, "code-points", ["Mir"] * 6),
+        (doccano("😀 Mira left", [[2, 6, "PER"]]), "code-points", ["Mira"]),
+        (doccano("Zoe\u0308y", [[0, 3, "PER"]]), "graphemes", ["Zoe\u0308"]),
+        (plain("a b", [[0, 0, "X"]]), "code-points+inclusive", ["a"]),
+        (plain("Zoe\u0308 left", [[0, 3, "PER"]]), "graphemes", ["Zoe\u0308"]),
+        (plain("Zoe\u0308 left Rome", [[9, 13, "LOC"]]), "graphemes", ["Rome"]),
+        (plain("😀 Mira left", [[3, 7, "PER"]]), "utf-16", ["Mira"]),
+        (plain("😀我住在北京市中心", [[5, 7, "LOC"]]), "utf-16", ["北京"]),
+        (plain("😀我住在北京市中心", [[5, 7, "LOC"]]), "code-points", ["京市"]),
+    ],
+)
+def test_offsets_that_nothing_decides_need_their_option(text, offsets, expected):
+    with pytest.raises(CorpusError, match="`offsets=`"):
+        read(text)
+    assert quoted(text, offsets=offsets) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (doccano("😀我住在北京市中心", [[5, 7, "LOC"]]), ["北京"]),
+        (doccano("😀 a", [[3, 4, "X"]]), ["a"]),
+        (plain("😀 Mira left", [[2, 6, "PER"]]), ["Mira"]),
+        (plain("😀住北京市", [{"at": "北京", "begin": 3, "end": 5, "tag": "LOC"}]), ["北京"]),
+        (plain("😀住北京市", [[3, 5, "L"]]) + plain("😀京", [[2, 3, "L"]]), ["北京", "京"]),
+        (plain("林小舟去了", {"name": {"林小舟": [[0, 2]]}}) + plain("好", {}), ["林小舟"]),
+    ],
+)
+def test_a_quote_the_tool_or_another_text_decides_the_offsets(text, expected):
+    assert quoted(text) == expected
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        ["Tilda left", {"entities": [[0, 5, "PER"]]}],
+        ["Tilda left", [["PER", 0, 5]]],
+        {
+            "full_text": "Tilda left",
+            "found": [{"entity_type": "PER", "start_position": 0, "end_position": 5}],
+        },
+        {"body": "Tilda left", "ents": [{"name": "Tilda", "span": [0, 5], "type": "PER"}]},
+        {"text": "Tilda left", "marks": [{"offset": 0, "length": 5, "category": "PER"}]},
+        {"text": "Tilda left", "marks": [[0, 4, "Tilda", "PER"]]},
+        {"text": "Tilda left", "label": {"PER": [[0, 5]]}},
+    ],
+)
+def test_spans_are_found_by_their_shape(record):
+    expected = [(["Tilda", "left"], ["B-PER", "O"])]
+    assert read(lines(record)) == read(json.dumps([record])) == expected
+    assert read(json.dumps([record], indent=1)) == expected
+    assert [(x.tokens, x.tags) for x in Reader().read([record])] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        (lines(task(annotation([], completed_by=2), annotation(completed_by=1))), "last"),
+        (lines(task(annotation(completed_by={"id": 1}), annotation([], completed_by=2))), "1"),
+        (json.dumps([json_min(1, 8), {**json_min(1, 7, []), "annotator": 2}]), "1"),
+    ],
+)
+def test_one_of_several_annotators_must_be_chosen_unless_they_agree(text, chosen):
+    with pytest.raises(CorpusError, match="`annotator=`"):
+        read(text)
+    assert (
+        read(text, annotator=chosen) == read(lines(task(annotation(), annotation()))) == SENTENCES
+    )
+
+
+def test_prodigys_binary_view_is_read_only_if_asked():
+    with pytest.raises(CorpusError, match=r'binary view.*`format="spans"`'):
+        read(lines(prodigy(_view_id="ner")))
+    assert read(lines(prodigy(_view_id="ner")), format="spans") == SENTENCES
+
+
+def test_a_document_holds_every_span_and_cannot_be_changed():
+    [document] = Reader().read_documents(stream(doccano("Oslo Bank", [[0, 9, "O"], [0, 4, "L"]])))
+    assert (document.spans, document.record["id"]) == (((0, 4, "L"), (0, 9, "O")), 1)
+    with pytest.raises(TypeError):
+        document.record["id"] = 2
+    [document] = Reader().read_documents(stream("in O\nOslo B-L\n"))
+    assert (document.text, document.spans) == ("in Oslo", ((3, 7, "L"),))
+    assert document.tokens == (((0, 2), (3, 7)),)
+
+
+def test_only_a_texts_first_sentence_is_written_with_its_keys():
+    text = lines({"id": 1, "text": TEXT, "label": SPANS, "page": "long"})
+    first, second = map(json.loads, Reader().rewrite(stream(text), list, format="jsonl"))
+    assert (first["page"], second.keys()) == ("long", {"id", "tokens", "tags"})
+
+
+def test_pubtator_counts_one_character_between_title_and_abstract():
+    text = (
+        "7|t|Mira Rao left Rome.\n7|a|She sings\n7\t0\t8\tMira Rao\tPER\tQ1\n"
+        "7\t14\t18\tRome\tLOC\n7\tCID\tQ1\tQ2\n\n8|t|Hi\n8|a|Bo\n8\t3\t5\tBo\tPER\t-1\n"
+    )
+    assert read(text)[:2] == SENTENCES
+    assert quoted(text) == ["Mira Rao", "Rome", "Bo"]
+    with pytest.raises(CorpusError, match=":10: expected 'ID"):
+        read(text + "8\t3\t5\n")
+
+
+WEBANNO = """#FORMAT=WebAnno TSV 3.3
+#T_SP=x.pos.POS|PosValue
+#T_SP=x.type.NamedEntity|identifier|value
+#T_RL=x.Link|kind|BT_x.type.NamedEntity
+
+
+#Text=😀 Oslo Bank
+#Text=a\\_b
+1-1\t0-2\t😀\tSYM\t_\t_\t_\t_\t
+1-2\t3-7\tOslo\tNNP\t*[1]|*[2]\tORG[1]|LOC[2]\t_\t_\t
+1-3\t8-12\tBank\tNNP\t*[1]\tORG[1]\t_\t_\t
+1-4\t13-16\ta\\_b\tX\t_\t_\t_\t_\t
+
+#Text=Miras Bo
+2-1\t20-25\tMiras\tNNP\t_\t_\t_\t_\t
+2-1.1\t20-24\tMira\t_\t*\tA\\_B\t_\t_\t
+2-2\t26-28\tBo\tNNP\t*\tA\\_B\t_\t_\t
+"""
+
+
+def test_webanno_gives_its_tokens_and_the_spans_of_one_feature():
+    assert quoted(WEBANNO) == ["Oslo", "Oslo Bank", "Mira", "Bo"]
+    with pytest.warns(CorpusWarning, match="overlaps"):
+        assert read(WEBANNO) == [
+            (["😀", "Oslo", "Bank", "a_b"], ["O", "B-ORG", "I-ORG", "O"]),
+            (["Mira", "s", "Bo"], ["B-A_B", "O", "B-A_B"]),
+        ]
+    with pytest.raises(CorpusError, match=r"POS.PosValue.*`tag_column=`"):
+        read(WEBANNO.replace("NamedEntity", "Name"), tag_column="Name")
+    assert read(WEBANNO, tag_column="pos")[1] == (["Miras", "Bo"], ["NNP", "NNP"])
+    with pytest.raises(CorpusError, match=":11: the token 'Bank' is not at its offsets"):
+        read(WEBANNO.replace("8-12", "7-11"))
 
 
 def test_label_studio_gives_its_ground_truth_and_the_chosen_layer():
@@ -187,7 +324,7 @@ HTML = {"type": "hypertextlabels", "value": {"start": "/p[1]", "hypertextlabels"
         (doccano() + doccano(spans=[[0, 99, "X"]]), ":2: expected offsets .* 29, .*got .0, 99"),
         (doccano(spans=[[-1, 4, "X"]]), ":1: expected offsets"),
         (doccano(spans=[[5, 4, "X"]]), ":1: expected offsets"),
-        (doccano("😀 a", [[3, 4, "X"]]), "an emoji as two"),
+        (lines(task(annotation(), data={"text": "/data/upload/1/a.txt"})), "path of an upload"),
         (doccano(spans=[["0", 4, "X"]]), ":1: expected integer offsets"),
         (doccano(spans=[[0, 4]]), ":1: expected a span such as"),
         (doccano(spans=[[0, 4, ""]]), ":1: expected a span's type"),
@@ -202,7 +339,7 @@ HTML = {"type": "hypertextlabels", "value": {"start": "/p[1]", "hypertextlabels"
         (f"[{lines(prodigy())}", "cannot read the JSON"),
         (lines(prodigy(label=SPANS)), ":1: expected one list of spans.*`tag_column=`"),
         (lines({"text": TEXT}), ":1: expected a list of spans"),
-        (lines({"body": TEXT, "label": SPANS}), "`token_column=`"),
+        (lines({"body": TEXT, "title": "", "label": SPANS}), "`token_column=`"),
         (lines(task({"result": [HTML]})), "got 'hypertextlabels'"),
         ("T1\tPER 0 4\tMira\n", "name its path"),
     ],
@@ -228,6 +365,9 @@ def test_brat_is_read_by_either_file_or_by_its_folder(brat):
         "T1\tPER 0 8\tMira Rao\r\nR1\tIn Arg1:T1 Arg2:T2\r\nT2\tLOC 14 18\tRome\r\n"
         "#1\tAnnotatorNotes T1\ta singer\r\nA1\tSure T1\r\n*\tEquiv T1 T2\r\n"
     )
+    assert entities(Reader().read(brat("T1\tPER 2 6\tMira\n", "a\r\nMira b", "b"))) == [
+        ("Mira", "PER")
+    ]
     brat("", "Hi", "b")
     for file in (path, path.with_suffix(".txt")):
         assert [(x.tokens, x.tags) for x in Reader().read(file)] == SENTENCES
@@ -245,7 +385,7 @@ def test_brats_fragments_join_over_a_line_break_and_else_stand_alone(brat):
 @pytest.mark.parametrize(
     ("annotations", "message"),
     [
-        ("\nT1\tPER 2 6\tMira\n", "a.ann:2: the span quotes 'Mira'.*each CR"),
+        ("\nT1\tPER 0 4\tMira\n", "a.ann:2: the span quotes 'Mira'.*each CR"),
         ("T1\tPER 3 7;8 99\tMira\n", "a.ann:1: expected offsets"),
         ("T1\tPER 3\tMira\n", "a.ann:1: expected a line such as"),
     ],

@@ -3,21 +3,19 @@
 The first line gives the number of entries and their width. Text may do without it, as GloVe does.
 """
 
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqlabel_fast._inputs import warn
-from seqlabel_fast.corpus import name_of, open_text
+from seqlabel_fast.corpus import name_of, open_bytes
 
 Vector = NDArray[np.float32]
 IsWanted = Callable[[int, str], bool]  # of an entry's rank from 1, and its word
@@ -69,22 +67,12 @@ def read_word2vec(file: str, is_wanted: IsWanted) -> Iterator[tuple[str, Vector]
 @contextmanager
 def _unpacked(file: str) -> Iterator[io.BufferedReader]:
     """A stream whose `peek` gives a whole block, even from a pipe."""
-
-    def buffered(source: Any) -> io.BufferedReader:
+    with open_bytes(file) as source:
         stream = io.BufferedReader(source, _BLOCK)
-        stack.callback(stream.detach)  # or it would close standard input
-        return stream
-
-    with open_text(file, "utf-8") as text, ExitStack() as stack:
-        stream = buffered(text.buffer)
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = buffered(gzip.GzipFile(fileobj=stream))
         try:
             yield stream
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(
-                f"{name_of(file)}: the gzip file is cut short or damaged ({error}); copy it again"
-            ) from None
+        finally:
+            stream.detach()  # or it would close standard input
 
 
 def _is_binary(beginning: bytes, width: int) -> bool:

@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -38,12 +39,19 @@ class Spec:
     def architecture(self) -> Architecture:
         return architecture_of(self.name)
 
+    @cached_property
+    def label_set(self) -> schemes.LabelSet:
+        return schemes.LabelSet(
+            self.labels, self.scheme and schemes.detect_scheme(self.labels, self.scheme)
+        )
+
     def ids_of(self, labels: Sequence[str]) -> Tensor:
         return torch.tensor(list(map(self.labels.index, labels)))
 
     def constraints(self) -> Constraints | None:
-        moves = schemes.moves_among if self.is_from_0_1 else schemes.allowed_moves
-        return Constraints(*moves(self.labels, self.scheme)) if self.scheme else None
+        if not self.is_from_0_1:
+            self.label_set.check_usable()
+        return Constraints(*self.label_set.moves()) if self.scheme else None
 
     def segmenter(self) -> Segmenter:
         if self.segmentation is not None:

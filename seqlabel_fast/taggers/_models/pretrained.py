@@ -155,8 +155,9 @@ def _advice_on_labels(name: str) -> Iterator[None]:
 
 
 def _scheme(labels: tuple[str, ...], named: str | None, name: str) -> str | None:
+    # transformers settles that O, PER and LOC are IO: it joins a run of one label.
+    is_io = schemes.may_be_io(labels) and not any(map(schemes.has_prefix, labels))
     with _advice_on_labels(name):
-        scheme = schemes.detect_scheme(labels, named)
-    # As transformers reads them: O, PER and LOC mark entities, and NOUN and VERB do not.
-    is_bare = schemes.are_bare_types(labels) and not any(map(schemes.has_prefix, labels))
-    return scheme or ("IO" if is_bare and "O" in labels and not _are_unnamed(labels) else None)
+        named = named or ("IO" if is_io and not _are_unnamed(labels) else None)
+        is_plain = named is None and schemes.may_be_io(labels)
+        return schemes.LabelSet.resolve(labels, named, raw=is_plain).scheme

@@ -68,11 +68,7 @@ class Examples(NamedTuple):
 
 
 def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
-    """Those of the spans that the labels mark. With no scheme, the labels other than O."""
-    if scheme is None:
-        return set(labels) - {"O"}
-    prefixed = filter(schemes.has_prefix, schemes.with_prefixes(list(labels), scheme))
-    return set(map(schemes.type_of, prefixed))
+    return schemes.LabelSet(tuple(labels), scheme).types
 
 
 def repair(
@@ -96,17 +92,7 @@ def repair(
             examples, scheme = _in_scheme_of(initial, examples, scheme), initial.scheme
         raw = scheme is None
         _check_labels(examples.labels(), known, scheme)
-    if not raw:
-        scheme = schemes.detect_scheme(known + examples.labels(), scheme)
-        if (
-            scheme is None
-            and "O" in examples.labels()
-            and schemes.are_bare_types(examples.labels())
-        ):
-            raise ValueError(
-                "the tags have an O but no prefixes, so they mark no spans; if a run of one tag is "
-                'one entity, pass `scheme="IO"`, and if each token stands alone, `raw=True`'
-            )
+    scheme = schemes.LabelSet.resolve(known + examples.labels(), scheme, raw=raw).scheme
     if scheme is not None:
         examples = examples.made_legal(scheme, "training")
     if characters:
@@ -118,7 +104,7 @@ def repair(
             "if these are words, choose another column with `tag_column=`"
         )
     if initial is not None and scheme is not None:
-        schemes.allowed_moves(labels, scheme)  # which checks that its old labels can be predicted
+        schemes.LabelSet(labels, scheme).check_usable()  # or it could not predict its old labels
     if examples.has_features() and architecture_of(name).encoder:
         raise ValueError(
             f"the model {name} reads only the words; for features of your own, choose crf, rnn, "

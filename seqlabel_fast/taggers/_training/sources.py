@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from seqlabel_fast import schemes
@@ -11,8 +13,8 @@ from .._features import WORD, Token, refuse_table, string_list, token_list, toke
 from .examples import Examples
 
 FilePath = str | os.PathLike[str]
-# A corpus file, several, or (tokens, tags) pairs such as a `Reader` gives.
-Labelled = FilePath | Iterable[os.PathLike[str] | Sentence | Sequence[Any]]
+# A corpus file, several, records, or (tokens, tags) pairs such as a `Reader` gives.
+Labelled = FilePath | Iterable[os.PathLike[str] | Sentence | Sequence[Any] | Mapping[str, Any]]
 
 
 def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = False) -> Examples:
@@ -49,18 +51,32 @@ def _pairs(source: Labelled, role: str, scheme: str | None, raw: bool) -> Iterat
             f"expected the {role} sentences as paths or as (tokens, tags) pairs, "
             f"got a {type(items).__name__}"
         )
+    reader = Reader(scheme=scheme)  # in which character spans become tags
+    read = partial(reader.read, check=None) if raw else reader.read
+    if hasattr(items, "itertuples") or hasattr(items, "features"):  # a DataFrame or a Dataset
+        yield from read(items)
+        return
     refuse_table(items, f"the {role} sentences as (tokens, tags) pairs")
-    for item in items:
+    rest = iter(items)
+    for item in rest:
+        if _is_record(item):
+            yield from read(chain([item], rest))
+            return
         if not isinstance(item, str | os.PathLike):
             yield item
         elif item is source or os.path.exists(item):  # noqa: PTH110 (takes any length)
-            reader = Reader(scheme=scheme)  # in which character spans become tags
-            yield from reader.read(item, check=None) if raw else reader.read(item)
+            yield from read(item)
         else:
             raise FileNotFoundError(
                 f"expected each of the {role} sentences as (tokens, tags), or a file of them, but "
                 f"there is no file {os.fspath(item)!r:.200}"
             )
+
+
+def _is_record(item: Any) -> bool:
+    """A dict, or a text with a dict of its annotations."""
+    is_pair = isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)
+    return isinstance(item[1] if is_pair else item, Mapping)
 
 
 def _tokens_of(sentence: Sentence, name: str) -> list[str]:
@@ -79,11 +95,6 @@ def _tokens_of(sentence: Sentence, name: str) -> list[str]:
 def _tokens_and_tags(pair: Any, name: str) -> tuple[list[str], list[str]]:
     if isinstance(pair, Sentence):
         pair = _tokens_of(pair, name), pair.tags
-    if isinstance(pair, Mapping):
-        raise TypeError(
-            f"expected {name} as (tokens, tags), got a dict with the keys {list(pair)!r:.60}; "
-            "pass two of its lists, as in (row['tokens'], row['tags'])"
-        )
     is_sequence = isinstance(pair, Sequence) and not isinstance(pair, str)
     if is_sequence and len(pair) != 2 and _are_rows(pair, tuple | list):
         raise _rows_error(name)

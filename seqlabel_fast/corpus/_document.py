@@ -1,0 +1,140 @@
+"""What is read: a text with its tokens and spans, and the same as sentences of tagged tokens."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate, pairwise
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+from seqlabel_fast import schemes
+
+Item = TypeVar("Item")
+Record = dict[str, Any]
+
+NO_TOKEN = "<no token>"  # stands for each word of a file that holds only tags
+
+
+@dataclass
+class Sentence:
+    """One or more tokens. Each list has an item a token; `lines` holds their line numbers.
+
+    Attributes:
+        features: with `Reader(feature_columns=...)`, a dict for each token from a column's name
+            or number, as a string, to its value there.
+        record: the record that the sentence came from.
+    """
+
+    tokens: list[str]
+    tags: list[str] | None
+    predicted: list[str] | None
+    lines: list[int]
+    features: list[dict[str, Any]] | None = field(default=None, repr=False)
+    record: Record | None = field(default=None, repr=False)
+
+
+class Entity(NamedTuple):
+    """The code points `[start, end)` of a text."""
+
+    start: int
+    end: int
+    type: str
+
+
+@dataclass(frozen=True)
+class Document:
+    """A text and what its file says of it.
+
+    Attributes:
+        spans, predicted: in order, each once. They may overlap.
+        tokens: the start and end of each token of each sentence, if the file cuts the text.
+        record: the other keys of its record.
+        line: where it begins in its file.
+    """
+
+    text: str
+    spans: tuple[Entity, ...] = ()
+    predicted: tuple[Entity, ...] | None = None
+    tokens: tuple[tuple[tuple[int, int], ...], ...] | None = None
+    record: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    line: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "record", MappingProxyType(dict(self.record)))
+
+    @classmethod
+    def from_sentence(cls, sentence: Sentence, scheme: str | None = None) -> "Document":
+        """Its tokens with a space between each two, and the spans that its tags mark."""
+        starts = [0, *accumulate(len(token) + 1 for token in sentence.tokens)]
+        tokens = tuple((start, after - 1) for start, after in pairwise(starts))
+
+        def marked(tags: list[str]) -> tuple[Entity, ...]:
+            found = schemes.spans(schemes.with_prefixes(tags, scheme))
+            return tuple(Entity(starts[a], starts[b] - 1, type_) for type_, a, b in found)
+
+        predicted = None if sentence.predicted is None else marked(sentence.predicted)
+        text, spans = " ".join(sentence.tokens), marked(sentence.tags or [])
+        return cls(text, spans, predicted, (tokens,), sentence.record or {}, sentence.lines[0])
+
+    def sentences(self) -> Iterator[Sentence]:
+        """With BIO tags, which can hold only the longest of spans that overlap.
+
+        A token is cut at every edge of a span, and no sentence ends inside one. So gold and
+        predicted tags mark the same span just when their offsets are equal.
+        """
+        sides = [without_overlaps(x) for x in (self.spans, self.predicted) if x is not None]
+        sentences = self.tokens or list(_segmenter().split(self.text))
+        starts = [start for sentence in sentences for start, _ in sentence]
+        ends = [end for sentence in sentences for _, end in sentence]
+        edges = {edge for side in sides for entity in side for edge in entity[:2]}
+        if cuts := [x for x in edges if bisect_left(starts, x) > bisect_right(ends, x)]:
+            starts, ends = sorted(starts + cuts), sorted(ends + cuts)
+        firsts, record = [bisect_left(starts, x[0][0]) for x in sentences], dict(self.record)
+        words = [self.text[start:end] for start, end in zip(starts, ends, strict=True)]
+        columns = [["O"] * len(words) for _ in sides]
+        for tags, side in zip(columns, sides, strict=True):
+            for start, end, type_ in side:
+                first, stop = bisect_left(starts, start), bisect_left(starts, end)
+                tags[first:stop] = [f"{'BI'[x > first]}-{type_}" for x in range(first, stop)]
+        firsts = [x for x in firsts if not any(tags[x].startswith("I-") for tags in columns)]
+        for first, stop in pairwise([*firsts, len(words)]):
+            gold, predicted, *_ = *(tags[first:stop] for tags in columns), None
+            lines = [self.line] * (stop - first)
+            yield Sentence(words[first:stop], gold, predicted, lines, record=record)
+
+
+def without_overlaps(entities: tuple[Entity, ...]) -> list[Entity]:
+    """The longest of those that overlap, and of two equally long the first."""
+    if all(a.end <= b.start for a, b in pairwise(entities)):
+        return list(entities)
+    covered, kept = bytearray(max((x.end for x in entities), default=0)), []
+    for entity in sorted(entities, key=lambda x: (x.start - x.end, x.start)):
+        start, end, _ = entity
+        if not (covered[start] or covered[end - 1]):  # a longer one cannot lie between these
+            covered[start:end] = b"\1" * (end - start)
+            kept.append(entity)
+    return kept
+
+
+def in_chunks(
+    items: Iterable[Item], size_of: Callable[[Item], int], enough: int
+) -> Iterator[list[Item]]:
+    """Each chunk ends once its sizes add up to `enough`. None is empty."""
+    chunk: list[Item] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if size >= enough:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+@cache
+def _segmenter() -> Any:
+    from seqlabel_fast.segmentation import Segmenter  # slow to import, and few files need it
+
+    return Segmenter()

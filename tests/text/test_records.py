@@ -1,0 +1,109 @@
+"""A sentence or a text a row, from tables, Parquet and objects in Python."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from seqlabel_fast.corpus import CorpusError, Reader, Sentence, Writer, with_annotation
+from tests.text.test_corpus import read, stream
+
+pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
+
+LABELS = ["O", "B-PER"]
+EXPECTED = [(["Tilda", "left"], ["B-PER", "O"]), (["it's", "Bo"], ["O", "B-PER"])]
+ROWS = [{"tokens": a, "ner_tags": list(map(LABELS.index, b))} for a, b in EXPECTED]
+PANDAS = """"['Tilda', 'left']","['B-PER', 'O']"\n"[""it's"", 'Bo']","['O', 'B-PER']"\n"""
+NUMPY = """['Tilda' 'left'],[1 0]\n"[""it's""\n 'Bo']",[0 1]\n"""
+JOINED = "Tilda left\tB-PER O\nit's Bo\tO B-PER\n"
+
+
+def pairs(sentences):
+    return [(x.tokens, x.tags) for x in sentences]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PANDAS,
+        "tokens,tags\n" + PANDAS,
+        ",tokens,ner_tags\n" + "".join(f"{i},{x}\n" for i, x in enumerate(PANDAS.splitlines())),
+        NUMPY,
+        "tokens,ner_tags\n" + NUMPY,
+        "tokens\tner_tags\n" + NUMPY.replace(",", "\t"),
+        JOINED,
+        "text\tlabels\n" + JOINED,
+        "sentence,tags\n" + JOINED.replace("\t", ","),
+        "".join(json.dumps(x) + "\n" for x in EXPECTED),
+    ],
+)
+def test_a_row_may_hold_a_sentence(text):
+    reader = Reader(labels=LABELS)
+    assert pairs(reader.read(stream(text))) == pairs(reader.read_tokens(stream(text))) == EXPECTED
+
+
+def test_a_list_that_numpy_cut_short_is_refused():
+    with pytest.raises(CorpusError, match=":4: expected a list in 'tokens'"):
+        read(NUMPY + "['a' ... 'b'],[0 ... 0]\n", labels=LABELS)
+
+
+def test_a_cell_of_text_keeps_its_line_breaks_for_the_offsets():
+    text = 'text,label\r\n"a \r\n\r\nBo","[[6, 8, \'PER\']]"\r\nHi,[]\r\n'
+    assert read(text)[1:] == [(["Bo"], ["B-PER"]), (["Hi"], ["O"])]
+
+
+@pytest.mark.parametrize("tokens", [[";", ";", "a"], ["a\nb", "\r", "c\td", '"']])
+def test_our_own_csv_comes_back(tokens):
+    tags = ["B-X"] * len(tokens)
+    text = Writer("csv", "").text([Sentence(tokens, tags, None, [1] * len(tokens))])
+    assert read(text) == [(tokens, tags)]
+    changed = "".join(Reader().repair(stream(text), lambda x: ["S-X"] * len(x)))
+    assert changed == text.replace("B-X", "S-X")
+
+
+@pytest.mark.parametrize(
+    "labels", [LABELS, {"B-PER": 1, "O": 0}, {"1": "B-PER", 0: "O", -100: "X"}]
+)
+def test_labels_may_be_a_map_and_minus_100_is_none(labels):
+    rows = [{"tokens": ["[CLS]", *x["tokens"]], "ner_tags": [-100, *x["ner_tags"]]} for x in ROWS]
+    assert pairs(Reader(labels=labels).read(rows)) == EXPECTED
+
+
+def test_any_iterable_a_data_frame_and_a_dataset_are_records():
+    class Dataset(list):
+        features = property(
+            lambda _: {"ner_tags": SimpleNamespace(feature=SimpleNamespace(names=LABELS))}
+        )
+
+    frame = pytest.importorskip("pandas").DataFrame(ROWS)
+    assert pairs(Reader().read(iter(EXPECTED))) == pairs(Reader().read(Dataset(ROWS))) == EXPECTED
+    assert pairs(Reader(labels=LABELS).read(frame)) == EXPECTED
+    assert (
+        read(frame.to_csv(), labels=LABELS)
+        == read(frame.to_csv(sep="\t"), labels=LABELS)
+        == EXPECTED
+    )
+    with pytest.raises(TypeError, match="several splits"):
+        list(Reader().read({"train": ROWS}))
+
+
+def test_parquet_brings_its_class_names(tmp_path):
+    arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    about = {"info": {"features": {"ner_tags": {"feature": {"names": LABELS}}}}}
+    path = tmp_path / "a.parquet"
+    parquet.write_table(
+        arrow.Table.from_pylist(ROWS, metadata={"huggingface": json.dumps(about)}), path
+    )
+    assert pairs(Reader().read(path)) == read(path.read_bytes()) == EXPECTED
+    with pytest.raises(CorpusError, match="as Parquet"):
+        read(path.read_bytes()[:-9])
+
+
+def test_annotating_again_replaces_only_predictions():
+    found = [{"start": 0, "end": 1, "type": "X", "confidence": 1}]
+    for gold in ([], [[0, 1, "Y"]]):
+        once = with_annotation({"text": "a", "entities": gold}, [], found)
+        assert with_annotation(once, found, found) == {**once, "entities": found}
+        assert once["input_entities"] == gold
+    edited = with_annotation({**once, "entities": [[0, 1, "Z"]]}, found, found)
+    assert (edited["input_entities"], edited["input_input_entities"]) == (gold, [[0, 1, "Z"]])
