@@ -81,9 +81,8 @@ def test_ctrl_c_is_one_line_and_leaves_no_file(tmp_path):
     # A process started in the background inherits an ignored SIGINT.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stdin=PIPE, stderr=PIPE, preexec_fn=listen) as process:
-        process.stdin.write(b"token gold predicted\n" + TEXT * 1000)
-        process.stdin.flush()
-        assert b"skipped the header" in process.stderr.readline()
+        process.stdin.write(TEXT * ((1 << 21) // len(TEXT)))
+        process.stdin.flush()  # no pipe holds so much, so by now the command is reading
         process.send_signal(signal.SIGINT)
         process.stdin.close()  # a signal just before a read does not interrupt it
         error = process.stderr.read()
