@@ -19,6 +19,7 @@ _OUR_HEADER = re.compile(r"sentence,token(,gold)?(,predicted)?")
 _METADATA = re.compile(r"#+ ?\w[\w.:-]*( \w+)? =( |$)")  # "# sent_id = 1", "# newdoc id = 2"
 _ODD_STARTS = frozenset(["", *'#;$%/-" \t'])  # of the lines that may be no plain rows
 _BREAK = re.compile(r"\r\n?|\n")
+_BARE_TAG = re.compile("[A-Z_-]+|o")
 _SPREADSHEET_TOKENS = frozenset(['","', '""""'])
 _PHRASE = re.compile("[BIES]-([NVP][PC]|AD[JV]P)")  # the chunks of English and German
 _WORD_OR_YEAR = re.compile(r"[A-Za-z][a-z]{3,}|\d{4}")
@@ -191,6 +192,8 @@ class Columns(Format):
             return last != line.strip(BLANKS) and (is_word or not self._is_tag(last))
         last, mark = fields[roles.tags[-1]].strip(), re.match(r"(#+|;+)([ \t])", line)
         if not mark or self.is_likely(last) or f"B-{last}" in roles.first_tags:
+            return False
+        if roles.token == 0 and mark[2] == self.splitter.delimiter and _BARE_TAG.fullmatch(last):
             return False
         is_pair = "=" in last[1:] and "=" not in "".join(roles.first_tags)  # "# id 7 domain=en"
         is_unlike = mark[2] == " " and (is_pair or _is_unlike(last, roles.first_tags))

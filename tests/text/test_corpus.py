@@ -258,6 +258,7 @@ def test_bad_content_is_an_error_with_line_and_cause(text, options, message):
         ("a B-X sure\nb O fine\n", ":1: column 3 has plain tags, and column 2 .*`tag_column=`"),
         ("a\tB-X\nb\tI-X O\nc\tO\n", ":2: expected one tag"),
         ("a B-X\n\n# 0\nb O\n", ":3: expected a prefix on '0'"),
+        ("a B-X\n\n# PER\nb O\n", ":3: expected a prefix on 'PER'"),
         ("a B-X\n\n# X1\nb B-X1\nc PER\n", ":3: expected a prefix on 'X1', 'PER'"),
         ("Training data\n\n" + "a n\nb v\n\n" * 3, ":1: no other line has the tag 'data'.*title"),
         ("词 词性\n" + "a n\nb v\n\n" * 15, ":1: no other line has the tag '词性'"),
