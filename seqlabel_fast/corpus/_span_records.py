@@ -262,6 +262,8 @@ def _text_key(record: Record, chosen: Column | None) -> str:
 def _span(place: str, item: Any) -> Written | None:
     """Two offsets with a type, in a list or under names. Other strings may quote it."""
     if isinstance(item, list | tuple) and len(item) >= 3:
+        if len(item) == 3 and not (isinstance(item[0], str) or isinstance(item[1], str)):
+            return Written(place, *item)
         strings = [x for x in item if isinstance(x, str)]
         numbers = [x for x in item if not isinstance(x, str)]
         if len(numbers) == 2:
@@ -312,7 +314,7 @@ def _holds_spans(key: str, value: Any) -> bool:
     return (
         span is not None
         and type(span.start) is int
-        and bool(span.strings or isinstance(value[0], dict))
+        and bool(span.strings or isinstance(span.type, str) or isinstance(value[0], dict))
     )
 
 

@@ -65,6 +65,7 @@ class SpanData(Format):
         named = self.options.offsets
         # For each side, the ways of counting that fit all its spans so far.
         self._readings: dict[int, list[str]] = defaultdict(lambda: [named] if named else [*OFFSETS])
+        self._types: set[str] = set()  # those that have been checked
         self._unconfirmed: Counter[bool] = Counter()  # spans, by whether they cut a word
 
     def drafts(self) -> Iterator[Draft]:
@@ -143,6 +144,8 @@ class SpanData(Format):
         alone do. Ends are exclusive unless the file shows otherwise."""
         text, found = draft.text, self._fitting(draft.text, side, index)
         found = {x: y for x, y in found.items() if x in _UNITS} or found
+        if side.spans and not side.is_exact:
+            self._readings[index] = list(found)  # and what is read by them is not taken back
         reading = side.unit if side.unit in found else next(iter(found))
         bounds = found[reading]
         for rival, others in found.items():
@@ -184,6 +187,8 @@ class SpanData(Format):
 
     def _type(self, span: Written, covered: str) -> str:
         type_ = span.type
+        if type(type_) is str and type_ in self._types:
+            return type_
         if type_ is None and span.strings:
             others = [x for x in span.strings if not _is_quoted(covered, [x])] or span.strings[:1]
             type_ = others[0] if len(others) == 1 else others
@@ -192,6 +197,7 @@ class SpanData(Format):
         if not isinstance(type_, str) or not schemes.is_visible(type_.strip()):
             advice = "; name integer types with `labels=`" if type(type_) is int else ""
             raise CorpusError(f"{span.place}: expected a span's type, got {shown(type_)}{advice}")
+        self._types.add(type_.strip())
         return type_.strip()
 
 
