@@ -24,8 +24,10 @@ _NO_MEMORY = re.compile(
 @contextmanager
 def running_a_model() -> Iterator[None]:
     # Idle threads that spin take the cores of other programs. OpenMP reads this as torch loads.
-    if "torch" not in sys.modules:
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if "torch" not in sys.modules and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        # With no spin at all, a run that has the machine to itself loses up to a fifth.
+        os.environ.setdefault("GOMP_SPINCOUNT", "500")
     with memory_errors():
         yield
 

@@ -20,7 +20,7 @@ POLICY_AS_TORCH_LOADS = """
     class Watcher:
         def find_spec(self, name, *_):
             if name == "torch":
-                print(os.environ.get("OMP_WAIT_POLICY"), flush=True)
+                print(*map(os.environ.get, ["OMP_WAIT_POLICY", "GOMP_SPINCOUNT"]), flush=True)
                 os._exit(0)
 
     sys.meta_path.insert(0, Watcher())
@@ -33,9 +33,10 @@ POLICY_AS_TORCH_LOADS = """
 )
 def test_a_command_makes_threads_sleep_unless_the_user_chose(tmp_path, monkeypatch, arguments):
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     code = POLICY_AS_TORCH_LOADS.format(arguments)
-    assert output_of(code, tmp_path) == ["PASSIVE"]
-    assert output_of(code, tmp_path, OMP_WAIT_POLICY="ACTIVE") == ["ACTIVE"]
+    assert output_of(code, tmp_path) == ["PASSIVE 500"]
+    assert output_of(code, tmp_path, OMP_WAIT_POLICY="ACTIVE") == ["ACTIVE None"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the rule is GNU OpenMP's")
