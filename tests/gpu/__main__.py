@@ -33,7 +33,7 @@ def steps_for(out):
         *("--timeout-method=thread", "--max-worker-restart=3", "--maxfail=20"),
         *("-p", "tests.gpu.failures"),
     ]
-    suites = ["tests/gpu", "tests/conformance", "tests/taggers/test_training.py"]
+    suites = ["tests/gpu", "tests/conformance", "tests/taggers/test_training.py", "tests/swap"]
     sanitized = "tests/gpu/test_sanitizer.py"
     return {
         "build": ["-m", "builder", f"--out={BUILD}"],
