@@ -21,7 +21,7 @@ from benchmarks.taggers.encoder import save_encoder
 from benchmarks.timing import Effort
 from seqlabel_fast import schemes, taggers
 from seqlabel_fast.corpus import Reader
-from seqlabel_fast.scoring import score
+from seqlabel_fast.scoring import score, score_spans
 from seqlabel_fast.segmentation import Segmenter
 
 Tags = list[list[str]]
@@ -114,7 +114,9 @@ def _tag_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
     flat = [tag for sentence in tags for tag in ["O", *sentence]]
     ids, starts = torch.tensor([[*map(LABELS.index, flat)]]), sum(x[0] == "B" for x in flat)
     crf = sf.CRF.from_labels(LABELS, batch_first=True)
+    spans = [[(x.start, x.stop, x.type) for x in schemes.spans(each)] for each in tags]
     return {
+        "score_spans": (partial(score_spans, spans, spans), lambda scores: scores.f1 == 1),
         "score": (partial(score, tags, tags), lambda scores: scores.accuracy == 1),
         "spans": (partial(schemes.spans, flat), lambda found: len(found) >= starts),
         "convert": (partial(schemes.convert, flat, "BIO"), lambda new: len(new) == len(flat)),
@@ -138,7 +140,15 @@ def _file_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
 
     reader, gold, both = Reader(format="columns"), file(words, tags), file(words, tags, tags)
     lines = gold().read().decode().splitlines()
+    documents, texts = [*reader.read_documents(gold())], [*map(" ".join, words)]
     return {
+        "read_documents": (lambda: [x.text for x in reader.read_documents(gold())], texts.__eq__),
+        "Document.sentences": (
+            lambda: [sentence for each in documents for sentence in each.sentences()],
+            has_the_words,
+        ),
+        "read_scored": (lambda: [*reader.read_scored(both())], has_the_words),
+        "repair": (lambda: "".join(reader.repair(gold(), list)).splitlines(), lines.__eq__),
         "read": (lambda: [*reader.read(gold())], has_the_words),
         "read_tokens": (lambda: [*reader.read_tokens(gold())], has_the_words),
         "read_predictions": (lambda: [*reader.read_predictions(both())], has_the_words),

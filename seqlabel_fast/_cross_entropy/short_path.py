@@ -162,7 +162,7 @@ class ReducedCrossEntropy(Function):
         if unused:
             gradient = unused.pop()
             kernels.cross_entropy_early_backward(rows, statistics, *upstreams, gradient, ctx.guess)
-            _latest_upstream(logits.device, logits.shape[-1]).copy_(*upstreams)
+            _latest_upstream(logits.device, logits.shape[-1]).copy_(upstreams[0])
         else:
             gradient = empty_gradient(logits)
             kernels.cross_entropy_backward(rows, statistics, *upstreams, gradient)
