@@ -44,7 +44,8 @@ def graphed(contender: Contender) -> Contender:
     with torch.cuda.stream(stream):
         contender.call()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
+    # JAX has threads of its own, whose calls to CUDA would otherwise end the capture.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         results = contender.call()
 
     def replay() -> Any:
