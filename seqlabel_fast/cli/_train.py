@@ -39,6 +39,12 @@ def train(
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A trained model's folder to go on from.")
     ] = None,
+    keep_old_hashes: Annotated[
+        bool,
+        typer.Option(
+            "--keep-old-hashes", help="Accept a MODEL from 0.1.0, which reveals rare words."
+        ),
+    ] = False,
     feature_columns: FeatureColumns = None,
     encoder: Annotated[
         str | None,
@@ -86,6 +92,7 @@ def train(
         dev=None if dev is None else read(dev),
         model=model,
         init=init,
+        keep_old_hashes=keep_old_hashes,
         encoder=encoder,
         vectors=vectors,
         scheme=scheme,

@@ -63,8 +63,9 @@ def test_a_model_of_format_1_gains_features_and_may_replace_itself(tmp_path):
         ([{"word": x, "day": x[-3:] == "day"} for x in tokens], tags) for tokens, tags in MIXED
     ]
     options = {"dev": None, "model": "bilstm-crf"}
-    with pytest.warns(UserWarning, match="stored hashes of rare words"):
+    with pytest.raises(ValueError, match="stored hashes of rare words"):
         train(tmp_path, MIXED, init=STORED[0], **options)
+    train(tmp_path, MIXED, init=STORED[0], keep_old_hashes=True, **options)
     assert train(tmp_path, pairs, init=tmp_path, overwrite=True, **options).has_features
     with pytest.raises(ValueError, match="learnt from features beside the words, but these"):
         train(tmp_path / "next", NEW, init=tmp_path, **options)

@@ -136,8 +136,9 @@ def test_a_model_that_lists_rare_words_opens_but_does_not_hand_them_on(folder, t
     reseal(folder)
     assert Tagger.load(folder).segmenter == rules
     old = shutil.copytree(folder, tmp_path / "old")
-    with pytest.warns(UserWarning, match="stored hashes of rare words"):
-        tagger = train(folder, init=folder, overwrite=True)
+    with pytest.raises(ValueError, match="stored hashes of rare words"):
+        train(folder, init=folder, overwrite=True)
+    tagger = train(folder, init=folder, overwrite=True, keep_old_hashes=True)
     assert "n't" in tagger.segmenter.clitics
     assert len(found_in(old, ["Qvist/Zwyrk", "'Xhaqiri"])) == 4
     assert found_in(folder, ["Qvist/Zwyrk", "'Xhaqiri"]) == set()

@@ -54,11 +54,17 @@ def test_a_folder_of_format_1_opens_whole_with_or_without_its_spec_file(tmp_path
     assert tagger._model.spec.segmentation is None
 
 
-@pytest.mark.filterwarnings("ignore:.*stored hashes of rare words")
 def test_an_old_model_with_a_label_that_it_never_gives_opens_but_does_not_go_on(tmp_path):
     """Release 0.1.0 let `init` take a BIO model into BIOES, where its old spans could not end."""
     folder = shutil.copytree(STORED[0], tmp_path / "model")
     edit_manifest(folder, scheme="BIOES")
     assert Tagger.load(folder).tag([["in", "Oslo"]]) == [["O", "O"]]
     with pytest.raises(ValueError, match="no legal BIOES sequence can hold"):
-        train(tmp_path / "next", [(["Ana"], ["S-PER"])], init=folder, model=None, dev=None)
+        train(
+            tmp_path / "next",
+            [(["Ana"], ["S-PER"])],
+            init=folder,
+            keep_old_hashes=True,
+            model=None,
+            dev=None,
+        )

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from seqlabel_fast import __version__
-from seqlabel_fast._inputs import warn
 
 from .._devices import PRECISIONS, training_defaults
 from .._models import Model, Recipe, Spec, architecture_of, model_class
@@ -41,6 +40,7 @@ def train(
     dev: Labelled | None = None,
     model: str | None = None,
     init: FilePath | None = None,
+    keep_old_hashes: bool = False,
     encoder: FilePath | None = None,
     vectors: FilePath | None = None,
     scheme: str | None = None,
@@ -68,6 +68,7 @@ def train(
         model: one of `MODELS`; by default `bilstm-crf`, or that of `init`.
         init: the folder of a trained model to go on from. It gains the new
             words, labels and features, and keeps its scheme, encoder and vectors.
+        keep_old_hashes: accept an `init` from release 0.1.0, whose hashes reveal its rare words.
         encoder: for the bert models, a Hugging Face encoder's folder or name.
         vectors: for the recurrent models, word vectors in word2vec's text or binary form, or .gz.
         scheme: the tags' scheme; by default detected. Illegal tags are repaired, with a warning.
@@ -85,7 +86,9 @@ def train(
         >>> train([(["Ana", "sings"], ["B-PER", "O"])], out="people", model="crf", progress=False)
         Tagger('crf', 2 labels, scheme='BIO')
     """
-    initial = None if init is None else _initial_model(init, model, encoder, vectors)
+    initial = (
+        None if init is None else _initial_model(init, model, encoder, vectors, keep_old_hashes)
+    )
     model = initial.spec.name if initial else _DEFAULT_MODEL if model is None else model
     pretrained = None if initial else _pretrained(model, encoder, vectors)
     kind, folder = model_class(model), OutputFolder(Path(out))
@@ -193,7 +196,11 @@ def _prepared(
 
 
 def _initial_model(
-    init: FilePath, model: str | None, encoder: FilePath | None, vectors: FilePath | None
+    init: FilePath,
+    model: str | None,
+    encoder: FilePath | None,
+    vectors: FilePath | None,
+    keep_old_hashes: bool,
 ) -> Model:
     if encoder is not None or vectors is not None:
         raise ValueError("the model of `init=` keeps its own encoder or vectors; pass neither")
@@ -203,10 +210,11 @@ def _initial_model(
         raise ValueError(
             f"{init} holds a {initial.spec.name}, which cannot become a {model}; leave out `model=`"
         )
-    if initial.spec.is_from_0_1 and not initial.spec.architecture.encoder:
-        warn(
-            f"{init} is from a release that stored hashes of rare words, and the new model keeps "
-            "them; before sharing a model of private text, train it without `init=`"
+    if initial.spec.is_from_0_1 and not initial.spec.architecture.encoder and not keep_old_hashes:
+        raise ValueError(
+            f"{init} is from a release that stored hashes of rare words, from which they can be "
+            "recovered, and the new model would keep them; train without `init=` or, if its "
+            "text is not private, pass `keep_old_hashes=True`"
         )
     return initial
 
