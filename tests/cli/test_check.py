@@ -77,8 +77,18 @@ def brief(monkeypatch):
     monkeypatch.setattr(_check, "races_for", lambda _: races)
 
 
+@pytest.fixture
+def _filled_memory():
+    """Else an output may reuse memory that holds the same result, and seem unwritten."""
+    torch.set_deterministic_debug_mode("warn")
+    yield
+    torch.set_deterministic_debug_mode("default")
+
+
+@pytest.mark.usefixtures("_filled_memory")
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kernel_is_found_out_when_it_is_slightly_wrong(users, monkeypatch, name):
+    assert not any(judge(first_input_of(user), CPU).faults for user in users[name])
     replace_kernel(monkeypatch, name, slightly_wrong)
     assert any(judge(first_input_of(user), CPU).faults for user in sorted(users[name]))
 
