@@ -92,6 +92,10 @@ def _make_reader(
     annotator: Annotated[
         str | None, reading_option(metavar="ID", help="Whose annotations, of several; or last.")
     ] = None,
+    overlaps: Annotated[
+        str | None,
+        reading_option(metavar="RULE", help="longest: of spans that overlap, tag only that."),
+    ] = None,
 ) -> Reader:
     return Reader(
         format=format,
@@ -106,6 +110,7 @@ def _make_reader(
         single_tokens=single_tokens,
         offsets=offsets,
         annotator=annotator,
+        overlaps=overlaps,
     )
 
 

@@ -101,7 +101,9 @@ def _score(
     chunk: list[Sentence | Document], count: Callable[[Tags, Tags], scoring.Scores], raw: bool
 ) -> scoring.Scores:
     documents = [x for x in chunk if isinstance(x, Document)]
-    sentences = [x for y in chunk for x in (y.sentences() if isinstance(y, Document) else [y])]
+    sentences = [
+        x for y in chunk for x in (y.sentences("longest") if isinstance(y, Document) else [y])
+    ]
     tags = [x.tags or [] for x in sentences], [x.predicted or [] for x in sentences]
     if raw or not documents:
         return count(*tags)

@@ -15,7 +15,8 @@ def read_chunks(
     """A chunk also ends where standard input must be waited for, so that no answer is late."""
     chunk: list[Record] = []
     size = 0
-    for record in read_texts(file, format, encoding):
+    for document in read_texts(file, format, encoding):
+        record = {**document.record, "text": document.text}
         chunk.append(record)
         size += len(record["text"]) + 1
         if size >= _CHUNK_CHARACTERS or (file == "-" and _must_wait()):

@@ -1,10 +1,11 @@
 """What is read: a text with its tokens and spans, and the same as sentences of tagged tokens."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import accumulate, pairwise
+from operator import index
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from seqlabel_fast import schemes
 Item = TypeVar("Item")
 Record = dict[str, Any]
 
+OVERLAPS = ("longest",)  # which of spans that overlap become tags
 NO_TOKEN = "<no token>"  # stands for each word of a file that holds only tags
 
 
@@ -44,24 +46,38 @@ class Entity(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
-    """A text and what its file says of it.
+    """A text and what is known of it. It is immutable.
 
     Attributes:
-        spans, predicted: in order, each once. They may overlap.
+        spans, predicted: `(start, end, type)` in code points, sorted, each once. They may overlap.
         tokens: the start and end of each token of each sentence, if the file cuts the text.
         record: the other keys of its record.
         line: where it begins in its file.
+
+    >>> Document("Ana sings", [(0, 3, "PER")]).spans
+    (Entity(start=0, end=3, type='PER'),)
     """
 
     text: str
-    spans: tuple[Entity, ...] = ()
-    predicted: tuple[Entity, ...] | None = None
-    tokens: tuple[tuple[tuple[int, int], ...], ...] | None = None
+    spans: Sequence[Entity] = ()
+    predicted: Sequence[Entity] | None = None
+    tokens: Sequence[Sequence[tuple[int, int]]] | None = None
     record: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
     line: int = 1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "record", MappingProxyType(dict(self.record)))
+        if not isinstance(self.text, str):
+            raise TypeError(f"expected a document's text as a string, got {self.text!r:.60}")
+        fields = vars(self)
+        fields["spans"] = _entities(self.spans, self.text)
+        fields["record"] = MappingProxyType(dict(self.record))
+        if self.predicted is not None:
+            fields["predicted"] = _entities(self.predicted, self.text)
+        if self.tokens is not None:
+            fields["tokens"] = tuple(tuple(map(tuple, sentence)) for sentence in self.tokens)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple((vars(self) | {"record": dict(self.record)}).values())
 
     @classmethod
     def from_sentence(cls, sentence: Sentence, scheme: str | None = None) -> "Document":
@@ -77,13 +93,28 @@ class Document:
         text, spans = " ".join(sentence.tokens), marked(sentence.tags or [])
         return cls(text, spans, predicted, (tokens,), sentence.record or {}, sentence.lines[0])
 
-    def sentences(self) -> Iterator[Sentence]:
-        """With BIO tags, which can hold only the longest of spans that overlap.
+    def flat(self, overlaps: str | None = None) -> "Document":
+        """With spans that tags can hold. Overlaps are refused, unless `overlaps` is "longest"."""
+        if overlaps not in (None, *OVERLAPS):
+            raise ValueError(f"unknown overlaps {overlaps!r}: expected {', '.join(OVERLAPS)}")
+        pairs = (pair for side in (self.spans, self.predicted or ()) for pair in pairwise(side))
+        if (clash := next(((a, b) for a, b in pairs if b.start < a.end), None)) is None:
+            return self
+        if overlaps is None:
+            one, other = (f"{self.text[a:b]!r:.60} ({type_})" for a, b, type_ in clash)
+            cause = f"the spans {one} and {other} overlap, which tags cannot hold"
+            raise ValueError(f'{cause}; to keep only the longest, pass `overlaps="longest"`')
+        predicted = self.predicted and _longest(self.predicted)
+        return replace(self, spans=_longest(self.spans), predicted=predicted)
+
+    def sentences(self, overlaps: str | None = None) -> Iterator[Sentence]:
+        """With BIO tags. Spans that overlap are refused, unless `overlaps` is ``"longest"``.
 
         A token is cut at every edge of a span, and no sentence ends inside one. So gold and
         predicted tags mark the same span just when their offsets are equal.
         """
-        sides = [without_overlaps(x) for x in (self.spans, self.predicted) if x is not None]
+        flat = self.flat(overlaps)
+        sides = [x for x in (flat.spans, flat.predicted) if x is not None]
         sentences = self.tokens or list(_segmenter().split(self.text))
         starts = [start for sentence in sentences for start, _ in sentence]
         ends = [end for sentence in sentences for _, end in sentence]
@@ -104,10 +135,23 @@ class Document:
             yield Sentence(words[first:stop], gold, predicted, lines, record=record)
 
 
-def without_overlaps(entities: tuple[Entity, ...]) -> list[Entity]:
+def _entities(spans: Iterable[Any], text: str) -> tuple[Entity, ...]:
+    found = {}
+    for span in spans:
+        try:
+            start, end, type_ = span
+            entity = Entity(index(start), index(end), type_)
+        except (TypeError, ValueError):
+            raise TypeError(f"expected a span as (start, end, type), got {span!r:.60}") from None
+        if not (0 <= start < end <= len(text) and isinstance(type_, str) and type_):
+            cause = f"expected a span with a type and 0 <= start < end <= {len(text)}"
+            raise ValueError(f"{cause}, the text's length, got {span!r:.60}")
+        found[entity] = None
+    return tuple(sorted(found, key=lambda entity: entity[:2]))
+
+
+def _longest(entities: Sequence[Entity]) -> list[Entity]:
     """The longest of those that overlap, and of two equally long the first."""
-    if all(a.end <= b.start for a, b in pairwise(entities)):
-        return list(entities)
     covered, kept = bytearray(max((x.end for x in entities), default=0)), []
     for entity in sorted(entities, key=lambda x: (x.start - x.end, x.start)):
         start, end, _ = entity

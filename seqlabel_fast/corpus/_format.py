@@ -55,6 +55,7 @@ class Options:
     single_tokens: bool = False
     offsets: str | None = None
     annotator: str | None = None
+    overlaps: str | None = None
     ignore_tokens: bool = False
 
 

@@ -7,14 +7,18 @@ from typing import Any
 
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import _columns, _conllu, _lines, _records, _span_records, _standoff
+from seqlabel_fast.corpus._document import Document
 from seqlabel_fast.corpus._format import Format, Options, Request
 from seqlabel_fast.corpus._rows import mostly, usual_width
 from seqlabel_fast.corpus._source import Line, Source, is_file, open_bytes, open_lines
+from seqlabel_fast.corpus._spans import Documents
 
 
 def _records_by_shape(request: Request) -> Format:
     options = request.options
     first: dict[str, Any] = next(iter(request.records.head), {})
+    if Document in first:  # type: ignore[comparison-overlap]
+        return Documents(request)
     if options.format == "label-studio":
         return _span_records.LabelStudio(request)
     if options.format == "spans":

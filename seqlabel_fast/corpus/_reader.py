@@ -46,6 +46,7 @@ class Reader(Options):
         single_tokens: read each tag that has no prefix as an entity of one token.
         offsets: how character spans count, such as ``"utf-16"`` or ``"code-points+inclusive"``.
         annotator: whose annotations to read where there are several, or ``"last"``.
+        overlaps: ``"longest"`` keeps only the longest of spans that overlap, where tags are made.
         ignore_tokens: pair the tags of two files though their tokens differ.
 
     Bad content raises `CorpusError`, and whatever is left out gives a `CorpusWarning`.
@@ -67,6 +68,7 @@ class Reader(Options):
             names_by_id(self.labels)
         if self.offsets not in (None, *OFFSETS):
             raise ValueError(f"unknown offsets {self.offsets!r}: expected {', '.join(OFFSETS)}")
+        Document("").flat(self.overlaps)
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):
@@ -120,6 +122,30 @@ class Reader(Options):
     ) -> Iterator[Sentence | Document]:
         """As `read_predictions` or `read_pair`, but texts with spans stay whole documents."""
         return self._compare(file, predicted, check, as_tags=False)
+
+    def read_uncut(
+        self,
+        files: Corpus,
+        *,
+        check: Check | None = check_spelling,
+        known_tags: Collection[str] | None = None,
+        flat: bool = False,
+    ) -> Iterator[Sentence | Document]:
+        """As `read`, or with `known_tags` as `read_tokens`, but span data stays documents.
+
+        With `flat`, spans that overlap are refused, or chosen among as `overlaps` says.
+        """
+        need = Need.TAGS if known_tags is None else Need.TOKENS
+        are_files = isinstance(files, list | tuple) and all(map(is_file, files))
+        for file in files if are_files and isinstance(files, list | tuple) else [files]:
+            with open_format(file, self, need, check, known_tags or ()) as parser:
+                if isinstance(parser, SpanData) and getattr(parser, "_layer", "") != "POS":
+                    for draft, document in parser.documents():
+                        if document:
+                            yield parser.flat(draft.place, document) if flat else document
+                    parser.report_losses()
+                else:
+                    yield from parser.sentences()
 
     def read_documents(
         self, file: Corpus, predicted: Corpus | None = None, *, check: Check | None = check_spelling

@@ -11,7 +11,7 @@ from itertools import chain, dropwhile, islice, permutations
 from typing import Any
 
 from seqlabel_fast.corpus import _rows
-from seqlabel_fast.corpus._document import Record, Sentence
+from seqlabel_fast.corpus._document import Document, Record, Sentence
 from seqlabel_fast.corpus._format import NO_LABEL, Column, Format, Need, Request
 from seqlabel_fast.corpus._rows import LIST, mostly, words
 from seqlabel_fast.corpus._source import HEAD_ROWS, Line, Source, shown
@@ -63,6 +63,8 @@ class Records:
 
     def _record(self, number: int, item: Any) -> Record:
         """Values that have no names get them by their kinds and their order."""
+        if isinstance(item, Document):
+            return {Document: item}  # type: ignore[dict-item]
         if isinstance(item, Mapping):
             return item if type(item) is dict else dict(item)
         if not isinstance(item, list | tuple) or len(item) < 2:

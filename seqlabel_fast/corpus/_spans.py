@@ -8,7 +8,7 @@ from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus._document import Document, Entity, Record, Sentence, without_overlaps
+from seqlabel_fast.corpus._document import Document, Entity, Record, Sentence
 from seqlabel_fast.corpus._format import Format, Request
 from seqlabel_fast.corpus._source import HEAD_ROWS, CorpusError, shown
 
@@ -93,13 +93,14 @@ class SpanData(Format):
         for draft, document in self.documents():
             yield from self.tagged(draft.place, document) if document else ()
 
+    def flat(self, place: str, document: Document) -> Document:
+        try:
+            return document.flat(self.options.overlaps)
+        except ValueError as error:
+            raise CorpusError(f"{place}: {error}") from None
+
     def tagged(self, place: str, document: Document) -> Iterator[Sentence]:
-        for side in filter(None, (document.spans, document.predicted)):
-            lost = len(side) - len(without_overlaps(side))
-            self.lose(
-                place, "spans left out, since each overlaps one that is at least as long", lost
-            )
-        for sentence in document.sentences():
+        for sentence in self.flat(place, document).sentences():
             for tags in (
                 filter(None, (sentence.tags, sentence.predicted)) if self.options.scheme else ()
             ):
@@ -199,6 +200,17 @@ class SpanData(Format):
             raise CorpusError(f"{span.place}: expected a span's type, got {shown(type_)}{advice}")
         self._types.add(type_.strip())
         return type_.strip()
+
+
+class Documents(SpanData):
+    def drafts(self) -> Iterator[Draft]:
+        for number, record in self.request.records:
+            place, x = f"{self.source.name}:{number}", record.get(Document)
+            if x is None:
+                raise CorpusError(f"{place}: expected a Document like the first")
+            sides = [x.spans] + [x.predicted] * (x.predicted is not None)
+            found = [Side([Written(place, *y) for y in side], is_exact=True) for side in sides]
+            yield Draft(x.text, place, found, x.record, x.line, x.tokens)
 
 
 def positions(text: str, unit: str) -> Sequence[int]:

@@ -53,9 +53,8 @@ def test_json_lines_keep_their_other_keys(annotate):
     ("arguments", "text", "message"),
     [
         ([], '{"text": "a"}\n{"text": "b"', "in:2: expected a JSON object .* --format text"),
-        ([], '[{"text": "a"}]', "in:1: expected a JSON object"),
         ([], '{"tokens": ["a"]}', r"the keys \['tokens'\]; `seqlabel tag`"),
-        ([], '{"text": null}', "to be a string, got None"),
+        ([], '{"text": 7}', "expected text in 'text', got 7"),
         ([], "a\n\0", "in:2: expected utf-8 text"),
         (["--encoding", "hex"], "a", "unknown encoding"),
         (["--format", "conll"], "a", "unknown format"),

@@ -460,13 +460,12 @@ def test_published_corpora_read_with_no_option(shared_data, files, counts):
 
 
 def test_raw_text_keeps_its_blank_lines_and_brackets():
-    texts = [x["text"] for x in read_texts(stream("\n[\nMira left\n"), None, "utf-8")]
+    texts = [x.text for x in read_texts(stream("\n[\nMira left\n"), None, "utf-8")]
     assert texts == ["", "[", "Mira left"]
 
 
 def test_json_laid_out_over_lines_is_not_taken_for_raw_text():
-    with pytest.raises(CorpusError, match=":1: expected a JSON object on each line"):
-        list(read_texts(stream('[\n {\n  "text": "Mira"\n }\n]\n'), None, "utf-8"))
+    assert [x.text for x in read_texts(stream('[\n {\n  "text": "Mira"\n }\n]\n'))] == ["Mira"]
 
 
 def test_no_token_can_end_a_line_of_json():

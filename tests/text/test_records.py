@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from seqlabel_fast.corpus import CorpusError, Reader, Sentence, Writer, with_annotation
+from seqlabel_fast.corpus import CorpusError, Reader, Sentence, Writer, read_texts, with_annotation
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
@@ -107,3 +107,21 @@ def test_annotating_again_replaces_only_predictions():
         assert once["input_entities"] == gold
     edited = with_annotation({**once, "entities": [[0, 1, "Z"]]}, found, found)
     assert (edited["input_entities"], edited["input_input_entities"]) == (gold, [[0, 1, "Z"]])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", '{"id": "1", "body": "Hi,\\nBo"}\n{"id": "2", "body": null}\n'),
+        ("a.json", '[{"id": "1", "body": "Hi,\\nBo"},\n{"id": "2", "body": ""}]'),
+        ("a.csv", 'id,body\n1,"Hi,\nBo"\n2,\n'),
+        ("a.csv", 'id;body\n1;"Hi,\nBo"\n2;\n'),
+        ("a.tsv", 'id\tbody\n1\t"Hi,\nBo"\n2\t\n'),
+    ],
+)
+def test_raw_texts_come_from_any_records(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    found = [(x.text, x.record["id"]) for x in read_texts(path, text_key="body")]
+    assert found == [("Hi,\nBo", "1"), ("", "2")]
+    with pytest.raises(CorpusError, match="`text_key=`"):
+        list(read_texts(path))

@@ -1,6 +1,7 @@
 """Text with character spans, in the shapes that the annotation tools document."""
 
 import json
+import pickle
 import re
 import warnings
 from itertools import accumulate
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, CorpusWarning, Reader
+from seqlabel_fast.corpus import CorpusError, CorpusWarning, Document, Reader
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
@@ -71,8 +72,8 @@ def entities(sentences, side="tags"):
     ]
 
 
-def found(text, spans):
-    return entities(Reader(offsets="code-points").read(stream(doccano(text, spans))))
+def found(text, spans, **options):
+    return entities(Reader(offsets="code-points", **options).read(stream(doccano(text, spans))))
 
 
 RELATIONS = [{"id": 1, "label": x, "start_offset": a, "end_offset": b} for a, b, x in SPANS]
@@ -123,10 +124,12 @@ def test_edges_cut_words_lose_spaces_and_hold_sentences_together(text, spans, ex
     assert found(text, spans) == expected
 
 
-def test_of_overlapping_spans_the_longest_stays_and_the_rest_are_counted():
+def test_of_overlapping_spans_the_longest_stays_only_if_asked():
     spans = [[0, 4, "LOC"], [0, 9, "ORG"], [5, 12, "X"], [10, 14, "PER"], [10, 14, "PER"]]
-    with pytest.warns(CorpusWarning, match=":1: spans left out, since each overlaps .*: 2$"):
-        assert found("Oslo Bank Mira", spans) == [("Oslo Bank", "ORG"), ("Mira", "PER")]
+    with pytest.raises(CorpusError, match=r":1: the spans 'Oslo' .* overlap.*`overlaps="):
+        found("Oslo Bank Mira", spans)
+    kept = found("Oslo Bank Mira", spans, overlaps="longest")
+    assert kept == [("Oslo Bank", "ORG"), ("Mira", "PER")]
 
 
 @pytest.mark.parametrize(
@@ -282,11 +285,10 @@ WEBANNO = """#FORMAT=WebAnno TSV 3.3
 
 def test_webanno_gives_its_tokens_and_the_spans_of_one_feature():
     assert quoted(WEBANNO) == ["Oslo", "Oslo Bank", "Mira", "Bo"]
-    with pytest.warns(CorpusWarning, match="overlaps"):
-        assert read(WEBANNO) == [
-            (["😀", "Oslo", "Bank", "a_b"], ["O", "B-ORG", "I-ORG", "O"]),
-            (["Mira", "s", "Bo"], ["B-A_B", "O", "B-A_B"]),
-        ]
+    assert read(WEBANNO, overlaps="longest") == [
+        (["😀", "Oslo", "Bank", "a_b"], ["O", "B-ORG", "I-ORG", "O"]),
+        (["Mira", "s", "Bo"], ["B-A_B", "O", "B-A_B"]),
+    ]
     with pytest.raises(CorpusError, match=r"POS.PosValue.*`tag_column=`"):
         read(WEBANNO.replace("NamedEntity", "Name"), tag_column="Name")
     assert read(WEBANNO, tag_column="pos")[1] == (["Miras", "Bo"], ["NNP", "NNP"])
@@ -457,3 +459,12 @@ def test_every_entity_of_a_published_corpus_comes_back_from_its_offsets(shared_d
     expected, read_back = ([(blank.sub("", x), y) for x, y in entities(z)] for z in both)
     assert read_back == expected
     assert len(expected) > 700
+
+
+def test_documents_made_in_memory_are_pickled_and_read():
+    document = Document(TEXT, [(14, 18, "LOC"), [0, 8, "PER"], (0, 8, "PER")], record={"id": 1})
+    assert pickle.loads(pickle.dumps(document)) == document
+    assert list(Reader().read_uncut([document])) == [document]
+    assert [(x.tokens, x.tags) for x in Reader().read(iter([document]))] == SENTENCES
+    with pytest.raises(ValueError, match="start < end <= 2"):
+        Document("Hi", [(0, 3, "X")])
