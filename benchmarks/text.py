@@ -21,7 +21,7 @@ from benchmarks.taggers.encoder import save_encoder
 from benchmarks.timing import Effort
 from seqlabel_fast import schemes, taggers
 from seqlabel_fast.corpus import Reader
-from seqlabel_fast.scoring import score, score_spans
+from seqlabel_fast.scoring import highlighted, score, score_spans
 from seqlabel_fast.segmentation import Segmenter
 
 Tags = list[list[str]]
@@ -146,6 +146,10 @@ def _file_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
         "Document.sentences": (
             lambda: [sentence for each in documents for sentence in each.sentences()],
             has_the_words,
+        ),
+        "highlighted": (
+            lambda: [highlighted(x.text, x.spans) for x in documents],
+            lambda found: [x.count("<mark") for x in found] == [len(x.spans) for x in documents],
         ),
         "read_scored": (lambda: [*reader.read_scored(both())], has_the_words),
         "repair": (lambda: "".join(reader.repair(gold(), list)).splitlines(), lines.__eq__),
