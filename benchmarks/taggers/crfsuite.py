@@ -14,7 +14,7 @@ def train(examples: Examples, folder: Path, quick: bool) -> Any:
 
     settings = {"c1": 0.1, "c2": 0.1, "max_iterations": 5 if quick else 100}
     trainer = pycrfsuite.Trainer("lbfgs", settings, verbose=False)
-    for tokens, tags in zip(*examples, strict=True):
+    for tokens, tags in zip(examples.tokens, examples.tags, strict=True):
         trainer.append(features(tokens), tags)
     trainer.train(str(folder / "model"))
     tagger = pycrfsuite.Tagger()

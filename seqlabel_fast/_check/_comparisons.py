@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import NamedTuple
 
@@ -99,10 +100,22 @@ def _layer(name: str, case: Case, device: torch.device) -> Results:
     )
 
 
-def _tables(case: Case, device: torch.device) -> Results:
-    actual = taggers.exercise_tables(case.shape[0])
+def _tagger(case: Case, device: torch.device) -> Results:
+    """The confidences of a tagger after a few steps, which take every kernel of its own."""
+    words = ["Ana", "left", "S\xe3o", "Paulo", "in", "1999", "\u5317\u4eac"] * case.shape[0]
+    tags = [str(place % case.shape[0]) for place in range(len(words))]
+    pairs = [(words[start::8], tags[start::8]) for start in range(8)]
+
+    def confidences() -> list[Tensor]:
+        with TemporaryDirectory() as out:
+            tagger = taggers.train(
+                pairs, out=out, dev=pairs, epochs=1, learning_rate=0.01, progress=False
+            )
+        return [torch.tensor(x.confidences).log() for x in tagger.predict([words[:9], words[:2]])]
+
+    actual = confidences()
     with use_backend("reference"):
-        return actual, [values.double() for values in taggers.exercise_tables(case.shape[0])]
+        return actual, [values.double() for values in confidences()]
 
 
 def _partial_loss(api: ModuleType, problem: Problem) -> Tensor:
@@ -242,7 +255,7 @@ _ON_EVERY_DEVICE = [
 _LAYER_INPUTS = [Case((1, 5, 7)), Case((19, 6, 35)), Case((3, 5, 7), torch.float64)]
 _ON_THE_CPU = [
     *(Comparison(name, _LAYER_INPUTS, partial(_layer, name)) for name in ("LSTM", "GRU", "RNN")),
-    Comparison("The taggers' tables", [Case((9,)), Case((83,))], _tables),
+    Comparison("A trained tagger", [Case((9,)), Case((83,))], _tagger),
 ]
 
 

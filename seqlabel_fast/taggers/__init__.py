@@ -1,7 +1,6 @@
 """Ready-made taggers: train one on labelled sentences, keep it in a folder, and tag with it."""
 
 from seqlabel_fast.taggers._models import MODELS
-from seqlabel_fast.taggers._models import exercise_tables as exercise_tables  # for the commands
 from seqlabel_fast.taggers._results import (
     Annotation,
     Entity,

@@ -17,22 +17,20 @@ from seqlabel_fast.corpus import in_chunks
 from seqlabel_fast.segmentation import Offsets, Splitter
 from seqlabel_fast.taggers._annotation import annotations
 from seqlabel_fast.taggers._batches import tagging_batches
-from seqlabel_fast.taggers._devices import tagging_defaults, usable_device
+from seqlabel_fast.taggers._devices import tagging_defaults, usable_device, yielding_threads
 from seqlabel_fast.taggers._entities import RunProbability, entity_probabilities
 from seqlabel_fast.taggers._features import (
     OWN,
     WORD,
+    Entries,
     GivenSentence,
     OwnFeatures,
-    Token,
     features_of,
-    token_list,
-    token_of,
+    words_and_features,
 )
 from seqlabel_fast.taggers._models import Network, Scorer, load_pretrained
 from seqlabel_fast.taggers._results import Annotation, PredictedSpan, Prediction
 from seqlabel_fast.taggers._storage import MANIFEST, load_model
-from seqlabel_fast.taggers._threads import yielding_threads
 
 Result = TypeVar("Result")
 
@@ -203,35 +201,39 @@ class Tagger:
                 f"got the {type(sentences).__name__} {sentences!r:.60}"
             )
         results: list[Result] = []
-        for chunk in in_chunks(map(self._tokens, sentences), len, _CHUNK_TOKENS):
-            lengths = list(map(len, chunk))
+        for chunk in in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), _CHUNK_TOKENS):
+            columns = list(zip(*chunk, strict=True))[: 1 + self.has_features]
+            lengths = list(map(len, columns[0]))
             found: dict[int, Result] = {}
             if self.has_features:
-                self._model.check(chunk)
+                self._model.check(columns[1])
             threads = yielding_threads() if sum(lengths) >= _MANY_TOKENS else nullcontext()
             with torch.inference_mode(), tagging_defaults(self._device), threads:
                 for indices in tagging_batches(lengths, self._model.tagging_tokens):
-                    emissions = self._score([chunk[index] for index in indices])
+                    emissions = self._score(*([x[index] for index in indices] for x in columns))
                     decoded = decode(emissions, [lengths[index] for index in indices])
                     found.update(zip(indices, decoded, strict=True))
             results += [found[index] if size else empty() for index, size in enumerate(lengths)]
         return results
 
-    def _tokens(self, sentence: GivenSentence) -> list[str]:
-        tokens = token_list(sentence, "each sentence")
-        if tokens and not isinstance(tokens[0], Token):
+    def _tokens(self, sentence: GivenSentence) -> tuple[list[str], list[Entries]]:
+        tokens, features = words_and_features(sentence, "each sentence")
+        features = features or []
+        if tokens and not features:
             if self.has_features:
                 example = {WORD: tokens[0], **dict.fromkeys(self.feature_columns or ["..."], "...")}
                 raise TypeError(
                     "this model learnt from features beside the words, so it needs a dict for each "
                     f"token, such as {example}, but got plain strings"
                 )
-        elif not self.has_features and (given := next(filter(None, map(features_of, tokens)), ())):
+        elif not self.has_features and (
+            given := next(filter(None, map(features_of, features)), ())
+        ):
             raise ValueError(
                 "this model learnt from words alone, and cannot use the feature "
                 f"{given[0][0]!r:.60}; pass strings, or train it with the features"
             )
-        return tokens
+        return tokens, features
 
     def _best(self, emissions: Tensor, lengths: list[int], mask: Tensor | None) -> Tensor:
         """(B, T) tags, of which no sentence's score is NaN or infinite."""
@@ -311,8 +313,7 @@ def tagger_of(model: Scorer, kind: type[Tagger] = Tagger) -> Tagger:
 def knows_any(tagger: Tagger, key: str, values: Iterable[str]) -> bool:
     """Whether a model that `has_features` has learnt any of these values of one."""
     known = cast(Network, tagger._model).vocabularies[OWN]
-    token = token_of({key: list(values)}, "the features")
-    return bool(known.rows(OwnFeatures.of([[token]]).keys).any())
+    return bool(known.rows(OwnFeatures.of([[{key: list(values)}]]).keys).any())
 
 
 @torch.no_grad()

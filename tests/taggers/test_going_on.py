@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import token_list
 from seqlabel_fast.taggers._storage import load_model
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, outcome, random_network, train
@@ -18,10 +17,10 @@ NEW = [(["We", "met", "on", day], ["O", "O", "O", "B-DAY"]) for day in ["Zonday"
 MIXED = NEW + PAIRS[:4]
 
 
-def scores(network, sentences):
+def scores(network, sentences, features):
     network.eval()
     with torch.no_grad():
-        batch = network.collate(network.encode(sentences), range(len(sentences)))
+        batch = network.collate(network.encode(sentences, features), range(len(sentences)))
         return network.emissions(batch), network.transitions()
 
 
@@ -30,16 +29,15 @@ def test_a_grown_model_begins_with_the_old_scores_for_the_old_labels(name):
     old = load_model(STORED[-1]) if name == "features" else random_network(name)[0]
     # Words that it knows, and new ones of which no part could change the count of its n-grams.
     known, new = [tokens for tokens, _ in PAIRS[:3]], [["\u0436\u0436", "\u0436", "\u0436\u044f"]]
-    if old.spec.has_features:
-        known = [token_list([{"word": x, "size": len(x)} for x in row], "it") for row in known]
-        new = [token_list([{"word": x, "size": 900, "new": x} for x in new[0]], "it")]
+    features = [[{"word": x, "size": len(x)} for x in row] for row in known]
+    new_features = [[{"word": x, "size": 900, "new": x} for x in new[0]]]
     spec = replace(old.spec, labels=tuple(sorted({*old.spec.labels, "B-DAY", "I-DAY", "B-ZONE"})))
-    grown, tags = old.grown(spec, new), spec.ids_of(old.spec.labels)
+    grown, tags = old.grown(spec, new, new_features), spec.ids_of(old.spec.labels)
     assert sum(map(len, grown.vocabularies.values())) > sum(map(len, old.vocabularies.values()))
     sentences = (
         known if old.spec.has_features else [*known, ["\u0436\u044f"]][: 3 + (name == "crf")]
     )
-    (before, old_moves), (after, moves) = scores(old, sentences), scores(grown, sentences)
+    (before, old_moves), (after, moves) = (scores(x, sentences, features) for x in (old, grown))
     torch.testing.assert_close(after[..., tags], before)
     if moves is not None:
         kept = moves.steps[tags][:, tags], moves.start[tags], moves.end[tags]

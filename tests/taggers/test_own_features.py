@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import OWN, Encoded, OwnFeatures, Vocabulary, token_list
+from seqlabel_fast.taggers._features import OWN, Encoded, OwnFeatures, Vocabulary, features_of
 from tests.taggers.sample import PAIRS, train
 from tests.taggers.test_resuming import interrupt
 
@@ -48,11 +48,11 @@ def test_sklearn_crfsuites_sentences_need_no_words_and_may_hold_large_numbers(tm
 
 
 def test_a_neighbours_feature_counts_but_not_across_sentences():
-    text = [token_list(x, "it") for x in ([{"a": 1}, {"b": 0.5}], [{"c": -1, "new": 1}], [{}])]
+    text = [[{"a": 1}, {"b": 0.5}], [{"c": -1, "new": 1}], [{}]]
     keys = OwnFeatures.of(text).keys[:3]
     vocabulary = Vocabulary.fit(keys)
     names = dict(zip(vocabulary.rows(keys).tolist(), "abc", strict=True))
-    batch = Encoded(text, {OWN: vocabulary}, None).batch([0, 1, 2])
+    batch = Encoded([["", ""], [""], [""]], {OWN: vocabulary}, None, text).batch([0, 1, 2])
     starts, rows, weights = batch.own(reach=1)
     entries = [(names.get(x // 3), x % 3 - 1, w) for x, w in zip(rows, weights, strict=True)]
     bags = [[x for x in entries[starts[n] : starts[n + 1]] if x[2]] for n in range(4)]
@@ -76,16 +76,15 @@ def test_each_kind_of_value_gives_the_features_that_python_crfsuite_makes():
         "lists": ["city", "port"],
         "sets": {"x"},
     }
-    (token,) = token_list([{"word": "Oslo", **entries}], "it")
+    found = dict(features_of({"word": "Oslo", **entries}))
     (expected,) = pycrfsuite.ItemSequence([entries]).items()
-    assert token == "Oslo"
-    assert dict(token.features) == {name: value for name, value in expected.items() if value}
+    assert found == {name: value for name, value in expected.items() if value}
 
 
 def test_a_feature_is_divided_by_its_largest_size_in_training(tmp_path):
     tokens = [{"small": 0.5, "large": np.int64(-40)}, {"large": np.float32(10), "b": "c"}]
     network = train(tmp_path, [(tokens, ["A", "B"])] * 3, dev=None)._model
-    encoded = network.encode([token_list([{"small": 0.25, "large": 80}], "it")])
+    encoded = network.encode([[""]], [[{"small": 0.25, "large": 80}]])
     assert encoded.own.values.tolist() == pytest.approx([0.25 * 8**0.5, 2 * 8**0.5])
 
 

@@ -4,14 +4,14 @@ from .encoded import Bags, Encoded, FeatureBatch, packed, random_bytes
 from .own import (
     OWN,
     WORD,
+    Entries,
+    Features,
     GivenSentence,
     OwnFeatures,
-    Token,
     check_known,
     features_of,
     own_vocabulary,
-    token_list,
-    token_of,
+    words_and_features,
 )
 from .spelling import forms
 from .text import CONTEXT, Sentences, Text, refuse_table, string_list

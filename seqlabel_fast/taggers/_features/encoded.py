@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .own import OWN, OwnFeatures
+from .own import OWN, Features, OwnFeatures
 from .spelling import forms
 from .text import CONTEXT, Sentences, Text
 from .vocabulary import UNKNOWN, Rows, Vocabulary
@@ -27,11 +27,15 @@ class Encoded:
     """The rows of a text's features. NumPy finds the same ones where `kernels` is None."""
 
     def __init__(
-        self, sentences: Sentences, vocabularies: Mapping[str, Vocabulary], kernels: Any
+        self,
+        sentences: Sentences,
+        vocabularies: Mapping[str, Vocabulary],
+        kernels: Any,
+        features: Features = (),
     ) -> None:
         self.kernels = kernels
         if OWN in vocabularies:
-            self.own = OwnFeatures.of(sentences)
+            self.own = OwnFeatures.of(features)
             self.own_rows = vocabularies[OWN].rows(self.own.keys)
             vocabularies = {name: x for name, x in vocabularies.items() if name != OWN}
         if kernels is None:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import chain
 from numbers import Real
-from sys import intern
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,13 +14,15 @@ from numpy.typing import NDArray
 from seqlabel_fast.segmentation import MIN_COUNT, is_identifier
 
 from .spelling import Keys
-from .text import Sentences, string_list
+from .text import string_list
 from .vocabulary import Vocabulary
 
 OWN = "own"
 WORD = "word"  # the entry that holds the token's text
 
 GivenSentence = Sequence[str] | Sequence[Mapping[str, Any]]
+Entries = dict[str, Any]  # one token's
+Features = Sequence[Sequence[Entries]]  # a dict for each token of each sentence
 
 _LARGEST = 1e30  # which float32 holds with room to spare
 _WORTH = 16  # a token's own features weigh as much as so many built-in ones
@@ -29,35 +30,22 @@ _SEPARATOR = re.compile("[:=]")  # between a feature's key and its value
 _ENOUGH_UNKNOWN = 100  # features, to show that a text is not described as the training text was
 
 
-class Token(str):
-    """A word with its features, each a name and a value. All other code takes it for a string."""
-
-    features: list[tuple[str, float]]
-    keys: tuple[Any, ...]  # of its dict, with those whose value is false
-    columns: tuple[str, ...] = ()  # of the file that they were read from, if any
-
-
-def token_list(items: Any, name: str) -> list[str]:
-    """From a list of strings, or a list of dicts."""
-    if isinstance(items, (list, tuple)) and items and isinstance(items[0], dict):
-        return [token_of(entries, name) for entries in items]
-    return string_list(items, name)
+def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries] | None]:
+    """From a list of strings, which has no features, or a list of dicts."""
+    if not (isinstance(sentence, list | tuple) and sentence and isinstance(sentence[0], dict)):
+        return string_list(sentence, name), None
+    for entries in sentence:
+        if not isinstance(entries, dict) or not isinstance(entries.get(WORD, ""), str):
+            raise TypeError(
+                f"expected a dict for each token in {name}, with any {WORD!r} as a string, "
+                f"got {entries!r:.60}"
+            )
+    return [entries.get(WORD, "") for entries in sentence], list(sentence)
 
 
-def features_of(token: str) -> Sequence[tuple[str, float]]:
-    return token.features if isinstance(token, Token) else ()
-
-
-def token_of(entries: Any, name: str) -> Token:
-    if not isinstance(entries, dict) or not isinstance(entries.get(WORD, ""), str):
-        raise TypeError(
-            f"expected a dict for each token in {name}, with any {WORD!r} as a string, "
-            f"got {entries!r:.60}"
-        )
-    token = Token(entries.get(WORD, ""))
-    token.features = [(intern(key), x) for key, x in _flattened(entries.items(), "", token) if x]
-    token.keys = tuple(entries)
-    return token
+def features_of(entries: Entries) -> list[tuple[str, float]]:
+    """A token's features, each a name and a value that is not zero."""
+    return [x for x in _flattened(entries.items(), "", entries.get(WORD, "")) if x[1]]
 
 
 def _flattened(
@@ -98,8 +86,8 @@ class OwnFeatures(NamedTuple):
     values: NDArray[np.float32]
 
     @classmethod
-    def of(cls, sentences: Sentences) -> "OwnFeatures":
-        listed = list(map(features_of, chain.from_iterable(sentences)))
+    def of(cls, features: Features) -> "OwnFeatures":
+        listed = list(map(features_of, chain.from_iterable(features)))
         entries = list(chain.from_iterable(listed))
         keys = {name: _key(name) for name in {name for name, _ in entries}}
         return cls(
@@ -122,12 +110,12 @@ class OwnFeatures(NamedTuple):
         return largest * np.float32((usual_count / _WORTH) ** 0.5)
 
 
-def own_vocabulary(sentences: Sentences, limit: int) -> Vocabulary:
+def own_vocabulary(features: Features, limit: int) -> Vocabulary:
     """Of the features that are not rare, and a mark for each family that has others."""
-    tokens = cast(list[Token], list(chain.from_iterable(sentences)))
-    names = Counter(name for token in tokens for name, _ in token.features)
-    keys = Counter(str(key) for token in tokens for key in token.keys if key != WORD)
-    identifiers = {x.lower() for x in set(tokens) if is_identifier(x)}
+    tokens = list(chain.from_iterable(features))
+    names = Counter(name for token in tokens for name, _ in features_of(token))
+    keys = Counter(str(key) for token in tokens for key in token if key != WORD)
+    identifiers = {x.lower() for x in {token.get(WORD, "") for token in tokens} if is_identifier(x)}
 
     def is_common(name: str) -> bool:
         """A flag is as common as its key, however seldom it is true."""
@@ -142,9 +130,9 @@ def own_vocabulary(sentences: Sentences, limit: int) -> Vocabulary:
     return Vocabulary.fit(np.array([*map(_key, kept), *marks], np.uint64))
 
 
-def check_known(sentences: Sentences, vocabulary: Vocabulary) -> None:
+def check_known(features: Features, vocabulary: Vocabulary) -> None:
     """Refuse a text whose features are all unknown, unless it is short and that may be chance."""
-    names = (name for row in sentences for token in row for name, _ in features_of(token))
+    names = (name for row in features for token in row for name, _ in features_of(token))
     unknown = []
     for name in names:
         if _key(name) in vocabulary:

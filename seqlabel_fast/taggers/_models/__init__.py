@@ -2,6 +2,5 @@
 
 from .architectures import MODELS, architecture_of
 from .catalogue import load_pretrained, model_class
-from .exercise import exercise_tables
 from .model import MAX_LABELS, Model, Recipe, Scorer, Spec, Transitions
 from .network import Network

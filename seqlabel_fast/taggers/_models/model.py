@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from seqlabel_fast import CRF, Constraints, schemes
 from seqlabel_fast.segmentation import Offsets, Segmenter
 
-from .._features import Sentences
+from .._features import Features, Sentences
 from .architectures import Architecture, architecture_of
 
 MAX_LABELS = 2000  # more are words by mistake, and would take hours
@@ -98,8 +98,8 @@ class Scorer(nn.Module, ABC):
         """The tokens of a sentence of raw text, with any made one that it cannot score apart."""
         return tokens
 
-    def check(self, sentences: Sentences) -> None:
-        """Raise `ValueError` for sentences that it could score only blindly."""
+    def check(self, features: Features) -> None:
+        """Raise `ValueError` for users' features that it could score only blindly."""
 
     @abstractmethod
     def score(self, sentences: Sentences) -> Tensor:
@@ -109,19 +109,24 @@ class Scorer(nn.Module, ABC):
     def transitions(self) -> Transitions | None:
         """Those to decode with, or None if the emissions are each token's logits."""
 
-    def for_tagging(self) -> Callable[[Sentences], Tensor]:
+    def for_tagging(self) -> Callable[..., Tensor]:
         """`score` or a quicker way to it, in evaluation mode and without gradients."""
         return self.score
 
 
 class Model(Scorer):
-    """A scorer that can be trained, and kept in a folder."""
+    """A scorer that can be trained, and kept in a folder.
+
+    Where its spec `has_features`, those come beside the sentences, and are otherwise empty.
+    """
 
     recipe: ClassVar[Recipe]
 
     @classmethod
     @abstractmethod
-    def create(cls, spec: Spec, sentences: Sentences, pretrained: str | None) -> "Model":
+    def create(
+        cls, spec: Spec, sentences: Sentences, pretrained: str | None, features: Features = ()
+    ) -> "Model":
         """An untrained model for these sentences, on a pretrained encoder or word vectors."""
 
     @classmethod
@@ -130,7 +135,7 @@ class Model(Scorer):
         """What `save` wrote, on the CPU. Raises `ValueError` if the files do not fit `spec`."""
 
     @abstractmethod
-    def grown(self, spec: Spec, sentences: Sentences) -> "Model":
+    def grown(self, spec: Spec, sentences: Sentences, features: Features = ()) -> "Model":
         """A model that knows what this one does, with room for new labels and words."""
 
     @abstractmethod
@@ -142,10 +147,10 @@ class Model(Scorer):
         return dict(self.named_parameters())
 
     @abstractmethod
-    def encode(self, sentences: Sentences) -> Any:
+    def encode(self, sentences: Sentences, features: Features = ()) -> Any:
         """The work on the text that can be done once for all epochs."""
 
-    def as_seen(self, sentences: Sentences) -> list[bytes]:
+    def as_seen(self, sentences: Sentences, features: Features = ()) -> list[bytes]:
         """All that the model can tell of the sentences. A digest of more could be guessed at."""
         return [json.dumps(sentences).encode()]
 
@@ -157,8 +162,8 @@ class Model(Scorer):
     def emissions(self, batch: Any) -> Tensor:
         """What `score` gives, for such a batch."""
 
-    def score(self, sentences: Sentences) -> Tensor:
-        return self.emissions(self.collate(self.encode(sentences), range(len(sentences))))
+    def score(self, sentences: Sentences, features: Features = ()) -> Tensor:
+        return self.emissions(self.collate(self.encode(sentences, features), range(len(sentences))))
 
     @abstractmethod
     def forward(self, batch: Any, tags: Tensor) -> Tensor:

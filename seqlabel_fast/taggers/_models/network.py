@@ -18,6 +18,7 @@ from .._features import (
     OWN,
     Encoded,
     FeatureBatch,
+    Features,
     OwnFeatures,
     Sentences,
     Text,
@@ -89,14 +90,16 @@ class Network(Model):
                 self.crfs[name] = CRF(num_tags, batch_first=True, constraints=constraints)
 
     @classmethod
-    def create(cls, spec: Spec, sentences: Sentences, pretrained: str | None) -> "Network":
-        vocabularies, vectors = _vocabularies(spec, sentences), None
+    def create(
+        cls, spec: Spec, sentences: Sentences, pretrained: str | None, features: Features = ()
+    ) -> "Network":
+        vocabularies, vectors = _vocabularies(spec, sentences, features), None
         if pretrained is not None:
             vocabularies["vectors"], vectors = read_vectors(pretrained, sentences)
-        return cls(spec, vocabularies, _WIDTHS, vectors)._scaled_for(sentences)
+        return cls(spec, vocabularies, _WIDTHS, vectors)._scaled_for(features)
 
-    def grown(self, spec: Spec, sentences: Sentences) -> "Network":
-        vocabularies = _vocabularies(spec, sentences)
+    def grown(self, spec: Spec, sentences: Sentences, features: Features = ()) -> "Network":
+        vocabularies = _vocabularies(spec, sentences, features)
         rows = {}
         for name, old in self.vocabularies.items():
             vocabularies[name] = old | vocabularies.get(name, old)
@@ -107,14 +110,14 @@ class Network(Model):
             cast(Wide | Deep, path).inherit(cast(Any, self.paths[name]), rows, tags)
         for name, crf in network.crfs.items():
             inherit_by_tag(crf, self.crfs[name], tags)
-        scales = network._scaled_for(sentences).own_scales
+        scales = network._scaled_for(features).own_scales
         if scales is not None and self.own_scales is not None:
             scales[rows[OWN]] = self.own_scales
         return network
 
-    def _scaled_for(self, sentences: Sentences) -> "Network":
+    def _scaled_for(self, features: Features) -> "Network":
         if self.own_scales is not None:
-            self.own_scales.numpy()[:] = OwnFeatures.of(sentences).scales(self.vocabularies[OWN])
+            self.own_scales.numpy()[:] = OwnFeatures.of(features).scales(self.vocabularies[OWN])
         return self
 
     @classmethod
@@ -156,18 +159,18 @@ class Network(Model):
         }
         save_file(keys, folder / _VOCABULARIES)
 
-    def encode(self, sentences: Sentences) -> Encoded:
-        encoded = Encoded(sentences, self.vocabularies, table_kernels())
+    def encode(self, sentences: Sentences, features: Features = ()) -> Encoded:
+        encoded = Encoded(sentences, self.vocabularies, table_kernels(), features)
         if self.own_scales is not None:
             encoded.own.values[:] /= self.own_scales.cpu().numpy()[encoded.own_rows]
         return encoded
 
-    def check(self, sentences: Sentences) -> None:
+    def check(self, features: Features) -> None:
         if self.own_scales is not None:
-            check_known(sentences, self.vocabularies[OWN])
+            check_known(features, self.vocabularies[OWN])
 
-    def as_seen(self, sentences: Sentences) -> list[bytes]:
-        encoded = self.encode(sentences)
+    def as_seen(self, sentences: Sentences, features: Features = ()) -> list[bytes]:
+        encoded = self.encode(sentences, features)
         parts: list[Any] = [encoded.lengths, encoded.words]
         for name, vocabulary in sorted(self.vocabularies.items()):
             rows = encoded.own_rows if name == OWN else encoded.rows[name]
@@ -188,7 +191,7 @@ class Network(Model):
     def emissions(self, batch: FeatureBatch) -> Tensor:
         return padded(_mean([path(batch) for path in self.paths.values()]), batch)
 
-    def for_tagging(self) -> Callable[[Sentences], Tensor]:
+    def for_tagging(self) -> Callable[..., Tensor]:
         if self.spec.has_features or not next(self.parameters()).is_cpu:
             return self.score
         return Fused(dict(self.paths.items()), self.vocabularies, self.score)
@@ -220,12 +223,12 @@ def _features(spec: Spec) -> tuple[str, ...]:
     return built_in + (OWN,) * spec.has_features
 
 
-def _vocabularies(spec: Spec, sentences: Sentences) -> dict[str, Vocabulary]:
+def _vocabularies(spec: Spec, sentences: Sentences, features: Features) -> dict[str, Vocabulary]:
     text, vocabularies = Text(countable(sentences)), {}
     limit = _MAX_WEIGHTS // len(spec.labels)
     for name in _features(spec):
         if name == OWN:
-            vocabularies[name] = own_vocabulary(sentences, limit)
+            vocabularies[name] = own_vocabulary(features, limit)
         else:
             vocabularies[name] = text.vocabulary(name, None if name in DEEP_FEATURES else limit)
     return vocabularies

@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from seqlabel_fast import hf, masked_cross_entropy
 
-from .._features import Sentences
+from .._features import Features, Sentences
 from .model import Model, Recipe, Spec, Transitions, inherit_by_tag
 
 _LSTM_SIZE = 128
@@ -42,7 +42,9 @@ class TransformerModel(Model):
         self.network, self.tokenizer = network, tokenizer
 
     @classmethod
-    def create(cls, spec: Spec, sentences: Sentences, pretrained: str | None) -> "TransformerModel":
+    def create(
+        cls, spec: Spec, sentences: Sentences, pretrained: str | None, features: Features = ()
+    ) -> "TransformerModel":
         assert pretrained is not None
         tokenizer = hf.load_tokenizer(pretrained)  # first: its faults show before a download
         network = hf.CRFForTokenClassification.from_encoder(
@@ -81,7 +83,9 @@ class TransformerModel(Model):
             raise ValueError("the weights are not all finite")
         return model
 
-    def grown(self, spec: Spec, sentences: Sentences) -> "TransformerModel":
+    def grown(
+        self, spec: Spec, sentences: Sentences, features: Features = ()
+    ) -> "TransformerModel":
         old, tags = self.network, spec.ids_of(self.spec.labels)
         config = copy.deepcopy(old.config)
         config.id2label = dict(enumerate(spec.labels))
@@ -98,7 +102,7 @@ class TransformerModel(Model):
             self.network.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
-    def encode(self, sentences: Sentences) -> Encoded:
+    def encode(self, sentences: Sentences, features: Features = ()) -> Encoded:
         return [hf.align(self.tokenizer, words) for words in sentences]
 
     def collate(self, encoded: Encoded, indices: Sequence[int]) -> EncoderInputs:

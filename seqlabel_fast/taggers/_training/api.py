@@ -13,11 +13,10 @@ import torch
 
 from seqlabel_fast import __version__
 
-from .._devices import PRECISIONS, training_defaults
+from .._devices import PRECISIONS, training_defaults, yielding_threads
 from .._models import Model, Recipe, Spec, architecture_of, model_class
 from .._storage import OutputFolder, digest_of, load_model
 from .._tagger import Tagger
-from .._threads import yielding_threads
 from .development import hold_out, parted, repair_development
 from .distributed import join_processes
 from .examples import Examples, repair
@@ -129,11 +128,11 @@ def train(
             )
             torch.manual_seed(seed)
             if initial:
-                network = initial.grown(spec, examples.tokens)
+                network = initial.grown(spec, examples.tokens, examples.features)
             else:
-                network = kind.create(spec, examples.tokens, pretrained)
+                network = kind.create(spec, examples.tokens, pretrained, examples.features)
             if development:
-                network.check(development.tokens)
+                network.check(development.features)
             del initial
         recipe = replace(_fitted(kind.recipe, examples), **chosen)
         # Word vectors are known by what was read, since a pipe can be read only once.

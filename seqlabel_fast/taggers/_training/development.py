@@ -44,8 +44,8 @@ def parted(examples: Examples, spec: Spec) -> Examples:
 
 def _in_pieces(examples: Examples, scheme: str | None) -> Examples:
     """Long sentences as short ones, with no span cut in two."""
-    pieces = Examples([], [])
-    for tokens, tags in zip(examples.tokens, examples.tags, strict=True):
+    pieces, places = Examples([], []), []
+    for index, (tokens, tags) in enumerate(zip(examples.tokens, examples.tags, strict=True)):
         spans = schemes.spans(tags, strict=scheme) if scheme else []
         inside = {place for span in spans for place in range(span.start + 1, span.stop)}
         start = 0
@@ -54,8 +54,10 @@ def _in_pieces(examples: Examples, scheme: str | None) -> Examples:
                 piece = tags[start:stop]
                 pieces.tokens.append(tokens[start:stop])
                 pieces.tags.append(schemes.convert(piece, scheme) if scheme == "IOB1" else piece)
+                places.append((index, slice(start, stop)))
                 start = stop
-    return pieces
+    features = examples.features and [examples.features[index][part] for index, part in places]
+    return examples._replace(tokens=pieces.tokens, tags=pieces.tags, features=features)
 
 
 def development_scheme(spec: Spec) -> str | None:
@@ -68,7 +70,7 @@ def repair_development(
     examples: Examples, spec: Spec, *, characters: bool, any_scheme: bool
 ) -> Examples:
     """Some unseen tags are usual. Most of them unseen is another column or another task."""
-    if examples.has_features() != spec.has_features:
+    if bool(examples.features) != spec.has_features:
         raise ValueError(
             "expected features of your own in both the training and the development sentences, "
             f"but only the {'training' if spec.has_features else 'development'} ones have any"

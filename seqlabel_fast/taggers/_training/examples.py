@@ -13,7 +13,7 @@ from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
 from seqlabel_fast.segmentation import KNOWN_CLITICS, Segmenter, into_characters
 
-from .._features import Token, features_of
+from .._features import Features, features_of
 from .._models import MAX_LABELS, Model, Spec, architecture_of
 
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
@@ -23,18 +23,18 @@ _UNSPACED_SHARE = 0.2  # of tokens that are words whose edges running text would
 class Examples(NamedTuple):
     tokens: list[list[str]]
     tags: list[list[str]]
+    features: Features = ()  # empty, or a dict for each token, which holds its word too
+    feature_columns: tuple[str, ...] = ()  # of the file that those were read from, if any
 
     def select(self, indices: Sequence[int]) -> "Examples":
-        return Examples([self.tokens[i] for i in indices], [self.tags[i] for i in indices])
+        return self._replace(
+            tokens=[self.tokens[i] for i in indices],
+            tags=[self.tags[i] for i in indices],
+            features=self.features and [self.features[i] for i in indices],
+        )
 
     def labels(self) -> tuple[str, ...]:
         return tuple(sorted({tag for tags in self.tags for tag in tags}))
-
-    def has_features(self) -> bool:
-        return isinstance(self.tokens[0][0], Token)
-
-    def feature_columns(self) -> tuple[str, ...]:
-        return first.columns if isinstance(first := self.tokens[0][0], Token) else ()
 
     def are_characters(self) -> bool:
         is_character = [len(token) == 1 for tokens in self.tokens for token in tokens]
@@ -42,7 +42,7 @@ class Examples(NamedTuple):
 
     def digest(self, model: Model) -> str:
         digest = hashlib.sha256(json.dumps(self.tags).encode())
-        for part in model.as_seen(self.tokens):
+        for part in model.as_seen(self.tokens, self.features):
             digest.update(part)
         return digest.hexdigest()[:12]
 
@@ -56,14 +56,16 @@ class Examples(NamedTuple):
                 f"repaired {count} {role} tags that are illegal in {scheme}, "
                 "keeping the spans that conlleval reads"
             )
-        return Examples(self.tokens, legal)
+        return self._replace(tags=legal)
 
     def in_characters(self, scheme: str | None) -> "Examples":
-        if self.has_features():
+        if self.features:
             raise ValueError(
                 "features belong to whole tokens, so they cannot go with `characters=True`"
             )
-        pairs = [into_characters(*pair, scheme) for pair in zip(*self, strict=True)]
+        pairs = [
+            into_characters(*pair, scheme) for pair in zip(self.tokens, self.tags, strict=True)
+        ]
         return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
 
 
@@ -105,7 +107,7 @@ def repair(
         )
     if initial is not None and scheme is not None:
         schemes.LabelSet(labels, scheme).check_usable()  # or it could not predict its old labels
-    if examples.has_features() and architecture_of(name).encoder:
+    if examples.features and architecture_of(name).encoder:
         raise ValueError(
             f"the model {name} reads only the words; for features of your own, choose crf, rnn, "
             "bilstm or bilstm-crf"
@@ -115,8 +117,8 @@ def repair(
         labels=labels,
         scheme=scheme,
         by_character=by_character,
-        has_features=examples.has_features(),
-        feature_columns=examples.feature_columns(),
+        has_features=bool(examples.features),
+        feature_columns=examples.feature_columns,
         segmentation=_segmenter(examples, characters, initial).to_json(),
     )
 
@@ -130,7 +132,7 @@ def _in_scheme_of(initial: Spec, examples: Examples, named: str | None) -> Examp
         return examples
     prefixed = dict(zip(labels, schemes.with_prefixes(labels, named), strict=True))
     tags = [[prefixed[tag] for tag in row] for row in examples.tags]
-    return Examples(examples.tokens, tags).made_legal(initial.scheme, "training")
+    return examples._replace(tags=tags).made_legal(initial.scheme, "training")
 
 
 def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Segmenter:
@@ -156,8 +158,8 @@ def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Se
 
 def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:
     """Whether a model can go on with these sentences."""
-    columns = examples.feature_columns()
-    if initial.has_features and not examples.has_features():
+    columns = examples.feature_columns
+    if initial.has_features and not examples.features:
         raise ValueError(
             "the model of `init=` learnt from features beside the words, but these sentences have "
             "none; give them with `feature_columns=`, or as a dict for each token"
@@ -207,10 +209,10 @@ def _check_labels(labels: Sequence[str], known: Sequence[str], scheme: str | Non
 
 def _check_no_gold_feature(examples: Examples) -> None:
     """In any scheme. A model would learn to copy it, and be lost on text that has no tags."""
-    if not examples.has_features() or len(examples.labels()) < 2:
+    if not examples.features or len(examples.labels()) < 2:
         return
     copies: set[str] | None = None
-    for token, tag in zip(*(chain.from_iterable(x) for x in examples), strict=True):
+    for token, tag in zip(chain(*examples.features), chain(*examples.tags), strict=True):
         end = _as_feature(tag)
         keys = {x[: found.start()] for x, _ in features_of(token) if (found := end.search(x))}
         if not (copies := keys if copies is None else copies & keys):

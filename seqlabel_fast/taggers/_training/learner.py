@@ -34,7 +34,7 @@ class Learner:
         self.model = model.to(processes.device)
         self.lengths = [len(tokens) for tokens in examples.tokens]
         self.recipe, self.processes, self._precision = recipe, processes, precision
-        self._encoded = model.encode(examples.tokens)
+        self._encoded = model.encode(examples.tokens, examples.features)
         ids = {label: id_ for id_, label in enumerate(model.spec.labels)}
         self._tags = [np.array([ids[tag] for tag in tags], np.int16) for tags in examples.tags]
         self._wrapped = processes.wrap(model)

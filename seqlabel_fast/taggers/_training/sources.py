@@ -9,7 +9,7 @@ from typing import Any
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import NO_TOKEN, Reader, Sentence
 
-from .._features import WORD, Token, refuse_table, string_list, token_list, token_of
+from .._features import WORD, Entries, refuse_table, string_list, words_and_features
 from .examples import Examples
 
 FilePath = str | os.PathLike[str]
@@ -18,10 +18,11 @@ Labelled = FilePath | Iterable[os.PathLike[str] | Sentence | Sequence[Any] | Map
 
 
 def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = False) -> Examples:
-    examples = Examples([], [])
+    described: list[list[Entries]] = []
+    examples = Examples([], [], described)
     all_may_be_rows = True
     for number, pair in enumerate(_pairs(source, role, scheme, raw), 1):
-        tokens, tags = _tokens_and_tags(pair, f"{role} sentence {number}")
+        tokens, features, tags = _parts(pair, f"{role} sentence {number}")
         all_may_be_rows = all_may_be_rows and isinstance(pair, list) and _are_rows(pair, tuple)
         if len(tokens) != len(tags):
             raise ValueError(
@@ -30,9 +31,12 @@ def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = 
         if not all(map(schemes.is_visible, set(tags))):
             raise ValueError(f"{role} sentence {number} has an empty tag or an invisible character")
         if tokens:
+            if not examples.tokens and isinstance(pair, Sentence) and pair.features:
+                examples = examples._replace(feature_columns=tuple(pair.features[0]))
             examples.tokens.append(tokens)
             examples.tags.append(tags)
-            if isinstance(tokens[0], Token) != examples.has_features():
+            described += [features] if features else []
+            if len(described) not in (0, len(examples.tokens)):
                 raise TypeError(
                     f"expected features for all {role} sentences or for none, but sentence "
                     f"{number} differs from the first"
@@ -79,7 +83,7 @@ def _is_record(item: Any) -> bool:
     return isinstance(item[1] if is_pair else item, Mapping)
 
 
-def _tokens_of(sentence: Sentence, name: str) -> list[str]:
+def _tokens_of(sentence: Sentence, name: str) -> list[str] | list[Entries]:
     if sentence.tokens[:1] == [NO_TOKEN]:
         raise ValueError(f"{name} has tags but no words; name the file of those with `token_file=`")
     if not sentence.features:
@@ -87,12 +91,11 @@ def _tokens_of(sentence: Sentence, name: str) -> list[str]:
     if WORD in sentence.features[0]:
         raise ValueError(f"a feature cannot be named {WORD!r}; give that column by its number")
     pairs = zip(sentence.tokens, sentence.features, strict=True)
-    tokens = [token_of({WORD: word, **features}, name) for word, features in pairs]
-    tokens[0].columns = tuple(sentence.features[0])
-    return list(tokens)
+    return [{WORD: word, **features} for word, features in pairs]
 
 
-def _tokens_and_tags(pair: Any, name: str) -> tuple[list[str], list[str]]:
+def _parts(pair: Any, name: str) -> tuple[list[str], list[Entries] | None, list[str]]:
+    """The words, any features, and the tags."""
     if isinstance(pair, Sentence):
         pair = _tokens_of(pair, name), pair.tags
     is_sequence = isinstance(pair, Sequence) and not isinstance(pair, str)
@@ -101,7 +104,8 @@ def _tokens_and_tags(pair: Any, name: str) -> tuple[list[str], list[str]]:
     if not is_sequence or len(pair) != 2:
         raise TypeError(f"expected {name} as (tokens, tags), got {pair!r:.60}")
     tokens, tags = pair
-    return token_list(tokens, f"the tokens of {name}"), string_list(tags, f"the tags of {name}")
+    words, features = words_and_features(tokens, f"the tokens of {name}")
+    return words, features, string_list(tags, f"the tags of {name}")
 
 
 def _are_rows(items: Sequence[Any], kind: Any) -> bool:

@@ -81,7 +81,7 @@ class Trainer:
 
     def _score(self, development: Examples) -> tuple[float, float]:
         with self.learner.averaged() as model:
-            predicted = tagger_of(model).tag(development.tokens)
+            predicted = tagger_of(model).tag(development.features or development.tokens)
         scheme = development_scheme(model.spec)
         scores = scoring.score(development.tags, predicted, scheme=scheme, raw=scheme is None)
         return scores.accuracy, scores.f1 if scheme else scores.accuracy
