@@ -27,6 +27,7 @@ KNOWN_CLITICS = frozenset(["n't", "'s", "'m", "'d", "'ll", "'re", "'ve", "l'", "
 
 _MIN_LISTED = 3  # occurrences of a word that is stored in clear
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
+_SPACE_SHARE = 0.01  # fewer are a corpus's flaws
 # Tokens do not show whether a space stood between them, as in "Oslo - Rome". So a shape is taken
 # to be whole although it is found apart this many times as often.
 _SPACED = 3
@@ -44,12 +45,15 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
     usable = {x: n for x, n in counts.items() if RUN.fullmatch(x) and x == encodable(x)}
     if _is_of_characters(corpus, usable):
         has_lone_marks = any(unicodedata.category(x[0]) == "Mn" for x in usable)
-        return {"unit": "code points" if has_lone_marks else "characters"}
+        keeps_spaces = counts[" "] > _SPACE_SHARE * counts.total()
+        unit = "code points" if has_lone_marks else "characters"
+        return {"unit": unit, "keeps_spaces": keeps_spaces}
     links = sum(n for x, n in usable.items() if LINK.fullmatch(x))
     keeps_links = links >= counts["http"] + counts["https"] + counts["www"]
+    usable = {x: n for x, n in usable.items() if len(x) <= MAX_JOINED}
     shape_of = {x: shape(x) for x in counts}
     shapes = _totals(usable, shape_of.__getitem__)
-    joined = {x: n for x, n in usable.items() if len(x) <= MAX_JOINED and pieces(x, True)[1:]}
+    joined = {x: n for x, n in usable.items() if pieces(x, True)[1:]}
     # A word of a script without spaces has the shape "a", which says nothing about where it ends.
     marked = {
         x: n for x, n in joined.items() if not (_has_touching_words(x) or shape_betrays(x, n))

@@ -1,16 +1,17 @@
-"""Unicode's words (UAX #29), which are the pieces that a corpus's habits join or cut further.
-
-The library is imported where it is used, so that `make gpu` can check the kernels without it.
-"""
+"""Unicode's words (UAX #29), which are the pieces that a corpus's habits join or cut further."""
 
 import re
 import unicodedata
+from functools import cache, lru_cache
 from itertools import groupby
+from typing import Any
 
 # Between white space, controls, and the invisible marks that editors and web pages leave in text.
 RUN = re.compile(
     r"[^\s\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]+"
 )
+LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+LONGEST_CONTEXT = 8  # characters of a suffix, or of the last word of a sentence
 # Digits, and the letters and accents of scripts that use spaces. In others, words touch a link.
 _SPACED = r"a-z0-9\xc0-\u05ff\u0620-\u06d3\u0900-\u0963\u0966-\u0dff\u1e00-\u1fff"
 _DOMAIN = rf"[{_SPACED}_-]{{1,63}}\."
@@ -27,6 +28,14 @@ _REPEATS = re.compile(r"(\W)\1{2,}")
 _STACKING = frozenset(".!?-*_=+~<>`'\u2018\u2019\u2014\u2026")  # ... and !!, but not ))
 
 
+@cache
+def library() -> Any:
+    """Imported on first use, so that `make gpu` can check the kernels without it."""
+    import unicode_segmentation_rs
+
+    return unicode_segmentation_rs
+
+
 def encodable(text: str) -> str:
     """The same length, without the lone surrogates that JSON can hold and UTF-8 cannot."""
     return _SURROGATE.sub("\ufffd", text)
@@ -34,11 +43,7 @@ def encodable(text: str) -> str:
 
 def characters(run: str) -> list[str]:
     """As a reader sees them: a letter with its accents, or a whole emoji."""
-    if run.isascii():
-        return list(run)
-    import unicode_segmentation_rs
-
-    return unicode_segmentation_rs.graphemes(run, True)
+    return list(run) if run.isascii() else library().graphemes(run, True)
 
 
 def pieces(run: str, keep_links: bool) -> list[str]:
@@ -53,10 +58,8 @@ def pieces(run: str, keep_links: bool) -> list[str]:
 
 
 def _words(run: str) -> list[str]:
-    import unicode_segmentation_rs
-
     found: list[str] = []
-    for word, repeats in groupby(unicode_segmentation_rs.split_word_bounds(run)):
+    for word, repeats in groupby(library().split_word_bounds(run)):
         row = list(repeats)
         found += ["".join(row)] if word in _STACKING else row
     return found
@@ -85,12 +88,39 @@ def touch(before: str, after: str) -> bool:
     return unaccented(before)[-1:].isalnum() and after[0].isalnum()
 
 
+@lru_cache(maxsize=4096)
 def shape(token: str) -> str:
     """``a`` for a word, ``X`` or ``x`` for one letter and ``0`` for a number: U.S. is ``X.X.``"""
     token = unaccented(token)
     if len(token) > 1 and token.isalpha():
         return "a"
     return _REPEATS.sub(r"\1\1", _ALPHANUMERIC.sub(_kind, token.replace("\u2019", "'")))
+
+
+def kinds(text: str) -> str:
+    """``A`` for each capital, ``a`` for any other letter or an accent, and ``0`` for a digit."""
+    return "".join(
+        "A" if x.isupper() else "0" if x.isdecimal() else "a" if _is_in_word(x) else x for x in text
+    )
+
+
+def _is_in_word(character: str) -> bool:
+    return character.isalnum() or not unaccented(character)
+
+
+def contexts(token: str, at: int) -> tuple[str, str]:
+    """What may cut a token before this character: one of `cut_pairs`, or one of `suffixes`."""
+    pair, rest = kinds(token[at - 1 : at + 1]), token[at : at + LONGEST_CONTEXT + 1]
+    is_suffix = pair.isalpha() and len(rest) <= LONGEST_CONTEXT and unaccented(rest).isalpha()
+    return pair, folded(rest) if is_suffix else ""
+
+
+def endings(text: str, end: int, start: int) -> tuple[str, str]:
+    """What may carry a sentence over `text[end:start]`: its last character's kind, or last word."""
+    breaks = "\n" * min(len(LINE_BREAK.findall(text, end, start)), 2)
+    word = text[max(end - LONGEST_CONTEXT - 1, 0) : end].split()[-1]
+    is_word = len(word) <= LONGEST_CONTEXT and word[:-1].isalpha()
+    return kinds(word[-1]) + breaks, folded(word) + breaks if is_word else ""
 
 
 def _kind(match: re.Match[str]) -> str:

@@ -1,16 +1,17 @@
 """A way of cutting text, which can be learnt from a corpus and saved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
+from seqlabel_fast.segmentation._cutter import Cuts, Cutter, Offsets, Splitter
 from seqlabel_fast.segmentation._learning import MAX_JOINED, Corpus, habits
 from seqlabel_fast.segmentation._pieces import (
-    RUN,
     atoms,
     characters,
+    contexts,
     encodable,
     folded,
     pieces,
@@ -18,8 +19,6 @@ from seqlabel_fast.segmentation._pieces import (
     touch,
     unaccented,
 )
-from seqlabel_fast.segmentation._sentences import Offsets, sentences
-from seqlabel_fast.segmentation._supplied import Splitter, located
 
 _UNITS = ("words", "characters", "code points")
 _TITLES = "mr. mrs. ms. dr. prof. st. mt. jr. sr. inc. corp. ltd. vs."
@@ -43,6 +42,12 @@ class Segmenter:
         whole_shapes: the shapes of more such tokens, such as ``a-a``.
         cut_shapes: the shapes of Unicode's words that are cut at each mark, such as ``0,0``.
         clitics: what is cut off a word at an apostrophe, such as ``n't`` or ``l'``.
+        keeps_spaces: whether the space between two words is a token.
+        cut_pairs: neighbouring characters that never share a token, such as ``_0``. Here ``A`` is
+            a capital and ``a`` any other letter.
+        suffixes: what is cut off the end of a word, in lower case.
+        runs_on: where no sentence ends: after a word such as ``ft.``, or after a kind of
+            character, as in `cut_pairs`. Each is followed by the line breaks that come there.
 
     Example:
         >>> Segmenter().split("Hi, Mr. Li! Bye.")
@@ -55,6 +60,10 @@ class Segmenter:
     whole_shapes: frozenset[str] = _usually(_USUAL_SHAPES)
     cut_shapes: frozenset[str] = frozenset()
     clitics: frozenset[str] = _usually("'s l' d'")
+    keeps_spaces: bool = False
+    cut_pairs: frozenset[str] = frozenset()
+    suffixes: frozenset[str] = frozenset()
+    runs_on: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.unit not in _UNITS:
@@ -85,17 +94,23 @@ class Segmenter:
             >>> Segmenter().split("a-b c. D", split_words=str.split, split_sentences=str.splitlines)
             [[(0, 3), (4, 6), (7, 8)]]
         """
+        cuts = self.cut([text], split_words=split_words, split_sentences=split_sentences)
+        return cuts.to_lists()[0]
 
-        def words(part: str) -> list[Offsets]:
-            return located(split_words, part) if split_words else self._offsets(part)
+    def cut(
+        self,
+        texts: Sequence[str],
+        *,
+        split_words: Splitter | None = None,
+        split_sentences: Splitter | None = None,
+    ) -> Cuts:
+        """What `split` gives, for many texts and as arrays, which is many times faster.
 
-        if split_sentences is None:
-            return sentences(encodable(text), words(text), self._is_abbreviation)
-        found = (
-            [(first + start, first + end) for start, end in words(text[first:last])]
-            for first, last in located(split_sentences, text)
-        )
-        return [sentence for sentence in found if sentence]
+        Example:
+            >>> Segmenter().cut(["Hi. Go", "on"]).starts.tolist()
+            [0, 2, 4, 0]
+        """
+        return _cutter(self).cut(texts, split_words, split_sentences)
 
     def tokens(self, text: str) -> list[str]:
         """The tokens of a text, whatever their sentences.
@@ -104,7 +119,7 @@ class Segmenter:
             >>> Segmenter().tokens("Ana's in the U.S., see www.x.org.")
             ['Ana', "'s", 'in', 'the', 'U.S.', ',', 'see', 'www.x.org', '.']
         """
-        return [text[start:end] for start, end in self._offsets(text)]
+        return [text[start:end] for sentence in self.split(text) for start, end in sentence]
 
     def to_json(self) -> dict[str, Any]:
         """The attributes as a dict that `json.dumps` takes, with each set as a sorted list.
@@ -136,28 +151,29 @@ class Segmenter:
     def __repr__(self) -> str:
         return f"Segmenter(unit={self.unit!r})"
 
-    def _offsets(self, text: str) -> list[Offsets]:
-        found: list[Offsets] = []
-        edges: dict[str, list[int]] = {}  # most runs of a long text have come before
-        for match in RUN.finditer(encodable(text)):
-            run, start = match[0], match.start()
-            if run not in edges:
-                edges[run] = [0, *accumulate(map(len, self._cut(run)))]
-            found += [(start + first, start + last) for first, last in pairwise(edges[run])]
-        return found
-
     def _is_abbreviation(self, token: str) -> bool:
         follows_letter = token.endswith(".") and unaccented(token)[-2:-1].isalpha()
         return follows_letter and self._cut(token) == [token]
 
     def _cut(self, run: str) -> list[str]:
         """The tokens of a run without white space, which join to it."""
+        run = encodable(run)
         if self.unit != "words":
             return characters(run) if self.unit == "characters" else list(run)
-        if run.isascii() and run.isalnum():
-            return [run]
         parts = [x for piece in pieces(run, self.keeps_links) for x in self._cut_piece(piece)]
-        return list(self._joined(parts))
+        tokens = list(self._joined(parts))
+        if self.cut_pairs or self.suffixes:
+            return [x for token in tokens for x in self._cut_at_edges(token)]
+        return tokens
+
+    def _cut_at_edges(self, token: str) -> list[str]:
+        """Where entities were seen to begin and end. An accent stays with its letter."""
+        edges = [0]
+        for at in accumulate(map(len, characters(token)[:-1])):
+            pair, suffix = contexts(token, at)
+            if pair in self.cut_pairs or suffix in self.suffixes:
+                edges.append(at)
+        return [token[a:b] for a, b in pairwise([*edges, len(token)])]
 
     def _cut_piece(self, piece: str) -> list[str]:
         if "'" in (plain := piece.replace("\u2019", "'")):
@@ -176,10 +192,12 @@ class Segmenter:
             token = longest = parts[first]
             first, touches = first + 1, False
             for stop in range(first + 1, len(parts) + 1):
+                if len(token) + len(parts[stop - 1]) > MAX_JOINED:
+                    break
                 touches |= touch(token, parts[stop - 1])
                 token += parts[stop - 1]
                 word, form = folded(token), None if touches else shape(token)
-                if len(token) > MAX_JOINED or not (word in self._begun or form in self._begun):
+                if not (word in self._begun or form in self._begun):
                     break
                 if word in self.whole_words or form in self.whole_shapes:
                     longest, first = token, stop
@@ -188,4 +206,7 @@ class Segmenter:
     @cached_property
     def _begun(self) -> frozenset[str]:
         known = self.whole_words | self.whole_shapes
-        return frozenset(x[:length] for x in known for length in range(1, len(x) + 1))
+        return frozenset(x[:n] for x in known for n in range(1, min(len(x), 2 * MAX_JOINED) + 1))
+
+
+_cutter = lru_cache(maxsize=8)(Cutter)

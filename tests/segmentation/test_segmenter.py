@@ -3,10 +3,11 @@ import unicodedata
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from seqlabel_fast.segmentation import Segmenter, into_characters
+from seqlabel_fast.segmentation import Segmenter, encodable, into_characters
+from seqlabel_fast.segmentation._pieces import RUN
 
 FAMILY = "\N{MAN}\u200d\N{WOMAN}\u200d\N{GIRL}"
 
@@ -89,7 +90,7 @@ def test_accents_cut_alike_whether_composed_or_not(form):
     assert cut(text, learnt("une éd. de", *["il va ."] * 4)) == expected
 
 
-AWKWARD = [*"aA1.'-@:/ \n中\u0301\u200d\u200b\ud800", "\r\n", "n't", "www.", "Mr.", FAMILY]
+AWKWARD = [*"aA1.'-@:/ \n中国\u0301\u200d\u200b\ud800", "\r\n", "n't", "www.", "Mr.", FAMILY]
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(), max_size=20).map("".join)
 
 
@@ -106,10 +107,43 @@ def test_tokens_are_in_order_and_hold_all_that_is_visible(text, corpus):
             assert not any(x.isprintable() and x != " " for x in text[end:start])
 
 
-@pytest.mark.parametrize("repeated", [")", " ", "a", "a."])
+RULES = [
+    Segmenter(),
+    Segmenter(unit="characters"),
+    Segmenter(unit="code points"),
+    Segmenter(
+        cut_pairs=frozenset(["A0", "a-"]), whole_words=frozenset(["a中", "1.1", "-a", "中国"])
+    ),
+    Segmenter(suffixes=frozenset(["a"]), cut_shapes=frozenset(["0.0"])),
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(TEXTS, max_size=3))
+@example(["a", ".A"])
+@example(["aa-a"])
+def test_the_shortcuts_cut_as_the_rules_do_and_each_text_on_its_own(texts):
+    for segmenter in RULES:
+        assert segmenter.cut(texts).to_lists() == [segmenter.split(text) for text in texts]
+        for text in map(encodable, texts):
+            expected = [x for run in RUN.findall(text) for x in segmenter._cut(run)]
+            assert segmenter.tokens(text) == expected
+
+
+@pytest.mark.parametrize("repeated", [")", " ", "a", "a.", "\u0301", '"\uff9e', "\u200d"])
 def test_a_long_run_is_no_trouble(repeated):
     text = "It ends." + repeated * 100_000 + "B"
     assert Segmenter().split(text)[-1][-1][1] == len(text)
+
+
+def test_a_corpus_of_characters_keeps_its_spaces():
+    segmenter = Segmenter.learn([list("서울에 간다")])
+    assert segmenter.tokens(" 나는  간다\u200b요 ") == list("나는 간다요")
+
+
+def test_a_long_token_teaches_nothing():
+    long = "a" * 60_000 + ".txt"
+    assert learnt(long, *["a . b"] * 40, "ab . cd") == learnt(*["a . b"] * 40, "ab . cd")
 
 
 def test_own_functions_replace_either_job():
