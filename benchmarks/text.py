@@ -66,6 +66,7 @@ def scoring(options: Namespace) -> Iterator[Case]:
 
     def contender(name: str, strict: bool) -> Contender:
         gold, predicted = corpus()
+        gold = [schemes.convert(tags, "BIO") for tags in gold]  # a sentence may cut a span
         read, count = lambda f1: [torch.tensor(float(f1)).double()], sum(map(len, gold))
         if name == OURS:
             return Contender(lambda: score(gold, predicted, strict=strict).f1, read, count=count)
@@ -115,7 +116,10 @@ def _tag_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
     ids, starts = torch.tensor([[*map(LABELS.index, flat)]]), sum(x[0] == "B" for x in flat)
     crf = sf.CRF.from_labels(LABELS, batch_first=True)
     spans = [[(x.start, x.stop, x.type) for x in schemes.spans(each)] for each in tags]
+    right, blank = score(tags, tags), score(tags, [["O"] * len(x) for x in tags])
     return {
+        "Scores.errors": (partial(blank.errors, words), lambda found: len(found) == right.gold),
+        "Scores.bootstrap": (partial(right.bootstrap, blank), lambda test: test.difference == 1),
         "score_spans": (partial(score_spans, spans, spans), lambda scores: scores.f1 == 1),
         "score": (partial(score, tags, tags), lambda scores: scores.accuracy == 1),
         "spans": (partial(schemes.spans, flat), lambda found: len(found) >= starts),

@@ -1,18 +1,40 @@
 """`seqlabel annotate`."""
 
-from contextlib import closing
-from itertools import chain, islice
+import select
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Annotated
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
+from seqlabel_fast.cli import _views
+from seqlabel_fast.cli._failures import say
 from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
-from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
-from seqlabel_fast.cli._texts import read_chunks
+from seqlabel_fast.cli._output import Output, is_stream, open_output, refuse_same_file
 from seqlabel_fast.cli._torch import Device, running_a_model
-from seqlabel_fast.cli._views import VIEWS
-from seqlabel_fast.corpus import TEXT_FORMATS, Reader, format_of, name_of
+from seqlabel_fast.corpus import (
+    TEXT_FORMATS,
+    Document,
+    Reader,
+    Record,
+    format_of,
+    name_of,
+    read_texts,
+)
+from seqlabel_fast.scoring import display
+
+if TYPE_CHECKING:
+    from seqlabel_fast.taggers import Tagger
+
+Chunk = list[tuple[str, Record]]
+
+_CHUNK_CHARACTERS = 50_000  # read, annotated and written at a time
+_FIRST_REPORT, _REPORTS_APART = 3, 15  # seconds
 
 
 @running_a_model()
@@ -22,7 +44,7 @@ def annotate(
         str,
         typer.Argument(
             metavar="[FILE]",
-            help='A text on each line, or JSON Lines with a "text"; - is standard input.',
+            help="A text on each line, or JSON, CSV or Parquet records; - is standard input.",
         ),
     ] = "-",
     output: Output = None,
@@ -35,6 +57,13 @@ def annotate(
     as_text: Annotated[
         bool, typer.Option("--text", help="Write the text with its entities, as to a terminal.")
     ] = False,
+    no_tokens: Annotated[
+        bool, typer.Option("--no-tokens", help="Write only the entities into JSON Lines.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    text_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The key or column that holds the text.")
+    ] = None,
     format: Annotated[
         str | None,
         typer.Option(metavar="NAME", help=f"The input's: {', '.join(TEXT_FORMATS)}."),
@@ -45,11 +74,8 @@ def annotate(
     model_scheme: ModelScheme = None,
 ) -> None:
     """Find the entities in raw text, with their offsets and confidences."""
-    flags = {"jsonl": as_json, "html": as_html, "terminal": as_text}
-    if sum(flags.values()) > 1:
+    if as_json + as_html + as_text > 1:
         raise ValueError("expected at most one of --json, --html and --text")
-    if format not in (None, *TEXT_FORMATS):
-        raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
     Reader(encoding=encoding)  # which refuses one that it does not know
     refuse_same_file(file, output, "the input")
     if (named := format_of(output)) not in (None, "jsonl"):
@@ -64,19 +90,79 @@ def annotate(
             f"{model}: the model needs features beside the words, which raw text lacks; "
             "use `seqlabel tag`, or Tagger.annotate with a function that makes them"
         )
-    with closing(read_chunks(file, format, encoding)) as chunks, open_output(output) as stream:
-        kind = next(filter(flags.get, flags), None) or _kind_for(output, stream.isatty())
-        view = VIEWS[kind](tagger, stream, Path(name_of(file)).name)
+    if (plain := tagger.scheme is None) and no_tokens:
+        raise ValueError(f"{model}: its tags mark no entities, so --no-tokens would leave nothing")
+    colours = display.colours_of(tagger.labels if plain else tagger.label_set.types)
+    texts = read_texts(file, format, encoding, text_key)
+    with closing(_in_chunks(texts, file == "-")) as chunks, _keeping_output(output) as stream:
         first = list(islice(chunks, 1))  # a file that cannot be read gets no start of a page
-        stream.write(view.opening)
-        for records in chain(first, chunks):
-            annotations = tagger.annotate([record["text"] for record in records])
-            stream.writelines(map(view.show, records, annotations))
+        is_page = output is not None and output.suffix.lower() in (".html", ".htm")
+        if as_html or (is_page and not (as_json or as_text)):
+            view = partial(_views.as_html, plain=plain, colours=colours, text_key=text_key)
+            note = f"Dashed: a confidence under {display.DOUBTFUL:.0%}"
+            stream.write(_views.page_start(name_of(file), colours, note))
+        elif as_text or (stream.isatty() and not as_json):
+            view = partial(
+                _views.as_text, plain=plain, codes=_views.terminal_codes(colours, stream)
+            )
+        else:
+            view = partial(_views.as_json, tokens=not no_tokens)
+        work = chain(first, chunks)
+        for chunk in work if quiet or stream.isatty() else _with_progress(work):
+            stream.writelines(_shown(tagger, view, chunk))
             stream.flush()
-        stream.write(view.closing)
 
 
-def _kind_for(output: Path | None, is_terminal: bool) -> str:
-    if output is not None and output.suffix.lower() in (".html", ".htm"):
-        return "html"
-    return "terminal" if is_terminal else "jsonl"
+def _shown(tagger: "Tagger", view: Callable[..., Iterator[str]], chunk: Chunk) -> Iterator[str]:
+    texts, records = zip(*chunk, strict=True)
+    return chain.from_iterable(map(view, records, tagger.annotate(texts)))
+
+
+def _in_chunks(texts: Iterator[Document], is_stdin: bool) -> Generator[Chunk, None, None]:
+    """A chunk also ends before a bad record, and where standard input must be waited for."""
+    chunk: Chunk = []
+    size = 0
+    try:
+        for document in texts:
+            chunk.append((document.text, dict(document.record)))
+            size += len(document.text) + 1
+            if size >= _CHUNK_CHARACTERS or (is_stdin and _must_wait()):
+                yield chunk
+                chunk, size = [], 0
+    except (ValueError, OSError):
+        yield from filter(None, [chunk])
+        raise
+    yield from filter(None, [chunk])
+
+
+def _must_wait() -> bool:
+    try:
+        return not select.select([sys.stdin], [], [], 0)[0]
+    except (OSError, ValueError):  # on Windows, and for a stream in memory
+        return sys.stdin.isatty()
+
+
+def _with_progress(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """In whole lines, which suit a log as well as a terminal."""
+    start, due, done = monotonic(), _FIRST_REPORT, 0
+    for chunk in chunks:
+        yield chunk
+        done += len(chunk)
+        if (seconds := monotonic() - start) >= due:
+            say(f"{done:,} texts in {seconds:.0f} s")
+            due = int(seconds) + _REPORTS_APART
+
+
+@contextmanager
+def _keeping_output(output: Path | None) -> Iterator[TextIO]:
+    """After a failure the file is as it was, and what was written lies beside it."""
+    with open_output(output) as stream:
+        try:
+            yield stream
+        except BaseException:
+            if output is not None and not is_stream(output) and stream.tell():
+                file: Any = getattr(stream.buffer, "fileobj", stream.buffer)  # inside gzip's
+                names = (output.resolve().with_name(f"partial-{x}-{output.name}") for x in count(1))
+                kept = Path(file.name).rename(next(x for x in names if not x.exists()))
+                say(f"what was annotated so far is in {kept}")
+            raise

@@ -1,8 +1,9 @@
 """The list of commands. None of their files may import torch until the command runs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from seqlabel_fast import __version__
 from seqlabel_fast.cli._annotate import annotate
@@ -15,7 +16,19 @@ from seqlabel_fast.cli._score import score
 from seqlabel_fast.cli._tag import tag
 from seqlabel_fast.cli._train import train
 
+
+class _Command(TyperCommand):
+    def get_params(self, context: Any) -> list[Any]:
+        """A flag takes no value, so the help shows no type beside it."""
+        parameters = super().get_params(context)
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
 app = typer.Typer(
+    cls=type("_Group", (TyperGroup, _Command), {}),
     help="Train, run and score sequence taggers.",
     no_args_is_help=True,
     add_completion=False,
@@ -42,4 +55,4 @@ def _options(
 
 for command in (train, tag, annotate, score, convert, info, check):
     # Inside typer, which would otherwise take Ctrl-C and a closed pipe and say nothing.
-    app.command()(one_line_failures()(command))
+    app.command(cls=_Command)(one_line_failures()(command))

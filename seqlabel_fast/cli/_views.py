@@ -1,123 +1,117 @@
 """The forms in which `annotate` writes: JSON Lines, a terminal's colours, and a web page."""
 
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from html import escape
-from importlib.resources import files
-from typing import TYPE_CHECKING, Any, TextIO
+from pathlib import Path
+from string import Template
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.style import Style
-
-from seqlabel_fast.corpus import Record, json_line, with_annotation
-from seqlabel_fast.segmentation import encodable
+from seqlabel_fast.corpus import CorpusError, Reader, Record, json_line
+from seqlabel_fast.scoring import display
 
 if TYPE_CHECKING:
-    from seqlabel_fast.taggers import Annotation, Entity, TaggedToken, Tagger
+    from seqlabel_fast.taggers import Annotation
 
-_DIGITS = 4  # of a confidence
-_DOUBTFUL = 0.5  # a page marks the entities that are more likely wrong than right
-_CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_BACKGROUNDS = (117, 222, 157, 218, 183, 216, 159, 187, 147, 192, 174, 152)  # pale, of 256
-_GOLDEN_ANGLE = 137.5  # between hues, which keeps any number of them apart
-
-
-class View(ABC):
-    """Writes annotations one by one, between `opening` and `closing`."""
-
-    opening = closing = ""
-
-    def __init__(self, tagger: "Tagger", stream: TextIO, title: str) -> None:
-        self.marks_entities = tagger.scheme is not None
-        names = tagger.label_set.types if self.marks_entities else tagger.labels
-        self.numbers = {name: number for number, name in enumerate(sorted(names))}
-
-    @abstractmethod
-    def show(self, record: Record, annotation: "Annotation") -> str: ...
-
-    def parts(self, annotation: "Annotation") -> Iterator[tuple[str, str | None, float]]:
-        """The text in order, with each entity's type and confidence, or else each plain tag's."""
-        text, position = _visible(annotation.text), 0
-        if self.marks_entities:
-            marks = [(x.start, x.end, x.type, x.confidence) for x in annotation.entities]
-        else:
-            marks = [(x.start, x.end, x.tag, x.confidence) for x in annotation.tokens]
-        for start, end, name, confidence in marks:
-            yield text[position:start], None, 0
-            yield text[start:end], name, confidence
-            position = end
-        yield text[position:], None, 0
+_FIELDS = {
+    "entities": {"text", "start", "end", "type", "confidence"},
+    "tokens": {"text", "start", "end", "tag", "confidence"},
+}
 
 
-class JsonLines(View):
-    def show(self, record: Record, annotation: "Annotation") -> str:
-        entities, tokens = map(_fields, annotation.entities), map(_fields, annotation.tokens)
-        record = with_annotation(record, list(entities), list(tokens))
-        return json_line(record) + "\n"
+def as_json(record: Record, annotation: "Annotation", tokens: bool) -> Iterator[str]:
+    def fields(item: Any) -> Record:
+        own = {name: getattr(item, name) for name in item.__slots__}
+        return {**own, "confidence": round(item.confidence, 4)}
+
+    record = dict(_given(record))
+    for key in ["entities", "tokens"][: 1 + tokens]:
+        moved = key
+        while moved in record:
+            moved = f"input_{moved}"
+        if moved != key:
+            record[moved] = record.pop(key)
+        record[key] = [*map(fields, getattr(annotation, key))]
+    yield json_line(record) + "\n"
 
 
-class Terminal(View):
-    def __init__(self, tagger: "Tagger", stream: TextIO, title: str) -> None:
-        super().__init__(tagger, stream, title)
-        console = Console(file=stream)
-        self._has_colours = console.color_system is not None and not console.no_color
-
-    def show(self, record: Record, annotation: "Annotation") -> str:
-        parts = self.parts(annotation)
-        return "".join(x if name is None else self._mark(x, name) for x, name, _ in parts) + "\n"
-
-    def _mark(self, text: str, name: str) -> str:
-        label = _visible(f" {name}".rstrip())
-        if not self._has_colours:
-            return f"[{text}{label}]"
-        background = _BACKGROUNDS[self.numbers[name] % len(_BACKGROUNDS)]
-        style = Style.parse(f"color(16) on color({background})")
-        return style.render(text) + (style + Style(bold=True)).render(label)
+def as_text(
+    record: Record, annotation: "Annotation", plain: bool, codes: Mapping[str, str]
+) -> Iterator[str]:
+    """In brackets, but for the types that `codes` gives a terminal's colour."""
+    marks = []
+    for x in _entities(annotation, plain):
+        label = display.visible(f" {x.type}".rstrip())
+        code = codes.get(x.type)
+        edges = (code, f"\x1b[1m{label}\x1b[0m") if code else ("[", f"{label}]")
+        marks.append((x.start, x.end, *edges))
+    yield display.marked(display.visible(annotation.text), marks) + "\n"
 
 
-class Page(View):
-    """With no script, and nothing to fetch. Types are drawn by the style, so a copy is the text."""
-
-    closing = "</main>\n</body>\n</html>\n"
-
-    def __init__(self, tagger: "Tagger", stream: TextIO, title: str) -> None:
-        super().__init__(tagger, stream, title)
-        head = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-        title = escape(_visible(title))
-        legend = " ".join(
-            f"<mark {self._hue(x)}>{escape(_visible(x))}</mark>" for x in self.numbers
-        )
-        self.opening = (
-            f"{head}<title>{title}</title>\n</head>\n<body>\n<header>\n<h1>{title}</h1>\n{legend}\n"
-            f"<small>Dashed: a confidence under {_DOUBTFUL:.0%}</small>\n</header>\n<main>\n"
-        )
-
-    def show(self, record: Record, annotation: "Annotation") -> str:
-        if not annotation.tokens:
-            return ""
-        parts = (self._mark(escape(text), *rest) for text, *rest in self.parts(annotation))
-        return f'<p dir="auto">{"".join(parts)}</p>\n'
-
-    def _mark(self, html: str, name: Any, confidence: Any) -> str:
-        if name is None:
-            return html
-        doubt = ' class="doubtful"' * (confidence < _DOUBTFUL)
-        label = f'data-type="{escape(_visible(name))}" title="{confidence:.1%}"'
-        return f"<mark {self._hue(name)} {label}{doubt}>{html}</mark>"
-
-    def _hue(self, name: str) -> str:
-        return f'style="--hue:{(210 + _GOLDEN_ANGLE * self.numbers[name]) % 360:.0f}"'
+def as_html(
+    record: Record,
+    annotation: "Annotation",
+    plain: bool,
+    colours: Mapping[str, str],
+    text_key: str | None,
+) -> Iterator[str]:
+    if annotation.text.strip():
+        sides = [*_gold(record, annotation.text, text_key), _entities(annotation, plain)]
+        yield display.block(annotation.text, sides, colours) + "\n"
 
 
-VIEWS: dict[str, type[View]] = {"terminal": Terminal, "jsonl": JsonLines, "html": Page}
+def terminal_codes(colours: Mapping[str, str], stream: Any) -> dict[str, str]:
+    from rich.color import Color, ColorSystem  # slow to import
+    from rich.console import Console
+
+    console = Console(file=stream)
+    if console.color_system is None or console.no_color:
+        return {}
+    numbers = {
+        k: Color.parse(x).downgrade(ColorSystem.EIGHT_BIT).number for k, x in colours.items()
+    }
+    return {name: f"\x1b[38;5;16;48;5;{number}m" for name, number in numbers.items()}
 
 
-def _visible(text: str) -> str:
-    """The same length, with no character that would steer a terminal."""
-    return _CONTROL.sub("\ufffd", encodable(text))
+def page_start(name: str, colours: Mapping[str, str], note: str) -> str:
+    """With no script and nothing to fetch. HTML needs no closing tags after its blocks."""
+    legend = " ".join(
+        f'<mark style="background:{colour};color:#000" data-type="{escape(type_)}"></mark>'
+        for type_, colour in colours.items()
+    )
+    page = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    texts = {"title": escape(Path(name).name), "note": escape(note)}
+    return display.visible(page.substitute(texts, style=display.STYLE, legend=legend))
 
 
-def _fields(item: "Entity | TaggedToken") -> dict[str, Any]:
-    fields = {name: getattr(item, name) for name in item.__slots__}
-    return {**fields, "confidence": round(item.confidence, _DIGITS)}
+def _entities(annotation: "Annotation", plain: bool) -> list[Any]:
+    """Plain tags mark none, so each token stands as one."""
+    if not plain:
+        return annotation.entities
+    return [
+        SimpleNamespace(start=x.start, end=x.end, type=x.tag, confidence=x.confidence)
+        for x in annotation.tokens
+    ]
+
+
+def _gold(record: Record, text: str, text_key: str | None) -> list[Any]:
+    """Its spans as one side, if the corpus reader finds any list of them."""
+    with suppress(CorpusError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a text that is left out, which then has no gold
+        found = Reader(token_column=text_key).read_documents([_given(record)])
+        return [x.spans for x in found if x.text == text]
+    return []
+
+
+def _given(record: Record) -> Record:
+    """Without the predictions of an earlier run. An empty list may be gold, unless more is ours."""
+    lists = {key: x for key in _FIELDS if isinstance(x := record.get(key), list)}
+    own = {
+        key
+        for key, items in lists.items()
+        if all(isinstance(x, dict) and x.keys() == _FIELDS[key] for x in items)
+    }
+    is_earlier_run = len(own) == 2 or "input_entities" in record or any(map(lists.get, own))
+    return {key: x for key, x in record.items() if key not in own} if is_earlier_run else record

@@ -1,7 +1,7 @@
 """A text with its entities marked, in HTML or by any other marks."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from html import escape
 from itertools import cycle
@@ -21,17 +21,25 @@ STYLE = """<style>
 .seqlabel mark mark { padding-block: 0; }
 .seqlabel mark::after { content: "\\a0" attr(data-type); font-size: 0.68em; font-weight: 700; }
 .seqlabel .doubtful { outline: 2px dashed #000; outline-offset: -2px; }
+.seqlabel-pair { display: grid; grid-template-columns: 1fr 1fr; column-gap: 2em; }
 </style>"""
 DOUBTFUL = 0.5  # an entity that is more likely wrong than right is dashed
 _UNSAFE = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def highlighted(text: str, entities: Iterable[Any], *, types: Iterable[str] = ()) -> str:
+def highlighted(
+    text: str,
+    entities: Iterable[Any],
+    *,
+    gold: Iterable[Any] | None = None,
+    types: Iterable[str] = (),
+) -> str:
     """A self-contained fragment of HTML, in which the text and the types stay text.
 
     Args:
         entities: each with a `start`, an `end`, a `type` and perhaps a `confidence`. They may
             overlap.
+        gold: more of them, to be shown beside these.
         types: all that may occur, so that each keeps its colour from text to text.
 
     >>> from seqlabel_fast.corpus import Reader
@@ -39,16 +47,16 @@ def highlighted(text: str, entities: Iterable[Any], *, types: Iterable[str] = ()
     >>> highlighted(x.text, x.spans).endswith(">Ana</mark> sings</p>")
     True
     """
-    entities = list(entities)
-    return STYLE + paragraph(text, entities, colours_of({*types, *(x.type for x in entities)}))
+    sides = [list(x) for x in (gold, entities) if x is not None]
+    return STYLE + block(text, sides, colours_of({*types, *(x.type for y in sides for x in y)}))
 
 
 def colours_of(types: Iterable[str]) -> dict[str, str]:
     return dict(zip(sorted(types), cycle(COLOURS)))
 
 
-def paragraph(text: str, entities: Iterable[Any], colours: Mapping[str, str]) -> str:
-    """For a page that has `STYLE`. A type with no colour is white."""
+def block(text: str, sides: Sequence[Iterable[Any]], colours: Mapping[str, str]) -> str:
+    """One side's entities, or gold beside predicted. It needs `STYLE`. Other types are white."""
 
     def opening(entity: Any) -> str:
         name, confidence = escape(entity.type), getattr(entity, "confidence", None)
@@ -57,8 +65,12 @@ def paragraph(text: str, entities: Iterable[Any], colours: Mapping[str, str]) ->
         style = f"background:{colours.get(entity.type, '#fff')};color:#000"
         return f'<mark data-type="{name}" title="{title}" style="{style}"{doubt}>'
 
-    marks = ((x.start, x.end, opening(x), "</mark>") for x in entities)
-    return visible(f'<p class="seqlabel" dir="auto">{marked(text, marks, escape)}</p>')
+    html = ""
+    for side in sides:
+        marks = ((x.start, x.end, opening(x), "</mark>") for x in side)
+        html += visible(f'<p class="seqlabel" dir="auto">{marked(text, marks, escape)}</p>')
+    titles = "<small>Gold</small><small>Predicted</small>"
+    return html if len(sides) == 1 else f'<div class="seqlabel-pair">{titles}{html}</div>'
 
 
 def marked(

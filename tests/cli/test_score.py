@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.text.test_highlighting import Page
+
 GOLD = "Ana B-PER\nSilva I-PER\nleft O\n\nRome B-LOC\n"
 PREDICTED = "Ana I-PER\nSilva I-PER\nleft O\n\nRome O\n"
 JOINED = "Ana B-PER I-PER\nSilva I-PER I-PER\nleft O O\n\nRome B-LOC O\n"
@@ -191,3 +193,72 @@ def test_spans_that_overlap_all_count(seqlabel):
 def test_labels_may_be_a_map(seqlabel, labels):
     result = seqlabel("score", "-", "--json", "--labels", labels, stdin="a 1 1\nb -100 1\nc 0 1\n")
     assert counts(result) == (1, 2, 1)
+
+
+WRONG = """\
+fine B-X B-X
+
+Ana B-PER B-LOC
+left O B-ORG
+New B-LOC O
+York I-LOC B-LOC
+
+<b>\x1b B-PER O
+"""
+
+
+def test_errors_are_listed_by_kind_with_their_line_and_context(seqlabel, monkeypatch):
+    monkeypatch.setattr("seqlabel_fast.cli._score._BATCH_TOKENS", 2)
+    report, *errors = seqlabel("score", "a", "--errors", a=WRONG).out.split("\n\n")
+    assert f"{report}\n" == seqlabel("score", "a").out
+    assert [x.splitlines() for x in errors] == [
+        [f"a:{line}: {kind}", f"  gold       {gold}", f"  predicted  {predicted}"]
+        for line, kind, gold, predicted in [
+            (3, "wrong type", "[Ana PER] left New York", "[Ana LOC] left New York"),
+            (4, "spurious", "Ana left New York", "Ana [left ORG] New York"),
+            (5, "wrong edge", "Ana left [New York LOC]", "Ana left New [York LOC]"),
+            (8, "missed", "[<b>\ufffd PER]", "<b>\ufffd"),
+        ]
+    ]
+    last = json.loads(seqlabel("score", "a", "--errors", "--json").out)["errors"][-1]
+    assert (last["line"], last["outcome"], last["predicted"]) == (8, "missed", None)
+    assert last["gold"] == {"start": 0, "end": 1, "type": "PER"}
+
+
+def test_errors_of_span_data_and_of_plain_tags(seqlabel):
+    gold = '{"text": "x", "label": []}\n{"text": "in Rome,", "label": [[3, 7, "L"]]}'
+    out = seqlabel("score", "a", "b", "--errors", a=gold, b=gold.replace("7", "8")).out
+    assert out.endswith("a:2: wrong edge\n  gold       in [Rome L],\n  predicted  in [Rome, L]\n")
+    assert "[runs VERB]" in seqlabel("score", "c", "--errors", c="runs VERB NOUN\n").out
+
+
+def test_the_page_shows_gold_beside_predicted(seqlabel):
+    page = Page(seqlabel("score", "a", "--html", a=WRONG).out)
+    assert page.paragraphs == ["Ana left New York"] * 2 + ["<b>\ufffd"] * 2
+    shown = "".join(x[0][0] if x else "." for x in page.types)
+    assert shown == "PPP......LLLLLLLL" + "LLL.OOOO.....LLLL" + "PPPP" + "...."
+    assert "b" not in page.tags
+
+
+def test_details_add_overlap_f1(seqlabel):
+    line = "          overlap: precision:  50.00%; recall:  50.00%; FB1:  50.00\n"
+    assert line in seqlabel("score", "a", "--details", a=WRONG).out
+
+
+def test_two_systems_are_compared_from_two_files_or_three(seqlabel):
+    joined = "\n".join([JOINED] * 20)
+    files = {"gold": "\n".join([GOLD] * 20), "b": joined, "a": joined.replace("C O", "C B-LOC")}
+    three = seqlabel("score", "gold", "a", "--against", "b", **files)
+    assert three == seqlabel("score", "a", "--against", "b")
+    assert "\nagainst b: FB1: 66.67; difference: +33.33; 95% interval: +2" in three.out
+    found = json.loads(seqlabel("score", "b", "--against", "a", "--json").out)["against"]
+    assert found["low"] < found["difference"] < found["high"] < 0 < found["p_value"] < 0.001
+    assert "same gold" in seqlabel("score", "a", "--against", "c", c=JOINED).err
+    assert "only once" in seqlabel("score", "-", "a", "--against", "b").err
+
+
+@pytest.mark.parametrize("command", ["", "train", "tag", "annotate", "score", "convert", "check"])
+def test_the_help_shows_no_type_beside_a_flag(seqlabel, command):
+    out = seqlabel(*command.split(), "--help").out
+    assert "Show this message" in out
+    assert "bool" not in out.lower()

@@ -1,17 +1,19 @@
 """`seqlabel annotate`."""
 
+import gzip
 import io
 import json
 import os
 import re
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
-from seqlabel_fast.cli._texts import read_chunks
+from seqlabel_fast.cli import _annotate
+from seqlabel_fast.corpus import read_texts
 from tests.taggers import sample
 from tests.taggers.test_annotating import ENTITIES, TEXT
+from tests.text.test_highlighting import Page
 
 
 @pytest.fixture
@@ -52,10 +54,10 @@ def test_json_lines_keep_their_other_keys(annotate):
 @pytest.mark.parametrize(
     ("arguments", "text", "message"),
     [
-        ([], '{"text": "a"}\n{"text": "b"', "in:2: expected a JSON object .* --format text"),
+        ([], '{"text": "b"\n{"text": "a"}', "in:1: expected a JSON object .* --format text"),
         ([], '{"tokens": ["a"]}', r"the keys \['tokens'\]; `seqlabel tag`"),
         ([], '{"text": 7}', "expected text in 'text', got 7"),
-        ([], "a\n\0", "in:2: expected utf-8 text"),
+        ([], "\na\0", "in:2: expected utf-8 text"),
         (["--encoding", "hex"], "a", "unknown encoding"),
         (["--format", "conll"], "a", "unknown format"),
         (["--json", "--html"], "a", "at most one"),
@@ -75,17 +77,17 @@ def test_a_line_is_answered_while_the_pipe_is_still_open(monkeypatch):
     reading, writing = os.pipe()
     with os.fdopen(reading) as stdin, os.fdopen(writing, "w") as producer:
         monkeypatch.setattr("sys.stdin", stdin)
-        chunks = read_chunks("-", None, "utf-8")
+        chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
         for text in "one", "two":
             print(text, file=producer, flush=True)
-            assert next(chunks) == [{"text": text}]
+            assert next(chunks) == [(text, {"text": text})]
         chunks.close()
 
 
 def test_a_long_file_is_read_a_part_at_a_time(monkeypatch):
     source = io.BytesIO(b"some words\n" * 100_000)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(source))
-    chunks = read_chunks("-", None, "utf-8")
+    chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
     assert len(next(chunks)) > 1000
     assert source.tell() < 100_000
 
@@ -99,30 +101,7 @@ def test_a_terminal_gets_colours_and_none_of_the_texts_own_controls(annotate, mo
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    assert re.search(
-        r"to \x1b\[[\d;]+mWanda Novak\x1b\[0m\x1b\[[\d;]+m PER", annotate(stdin=text).out
-    )
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.types, self.paragraphs, self.is_inside = set(), [], [], False
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.types += [value for name, value in attributes if name == "data-type"]
-        if tag == "p":
-            self.paragraphs.append("")
-            self.is_inside = True
-
-    def handle_endtag(self, tag):
-        self.is_inside &= tag != "p"
-
-    def handle_data(self, data):
-        if self.is_inside:
-            self.paragraphs[-1] += data
+    assert re.search(r"to \x1b\[[\d;]+mWanda Novak\x1b\[1m PER\x1b\[0m", annotate(stdin=text).out)
 
 
 @pytest.mark.parametrize("raw", [False, True], ids=["entities", "plain tags"])
@@ -136,17 +115,65 @@ def test_in_a_page_text_and_labels_stay_text(seqlabel, raw):
     assert result == (0, "", "")
     page = Page(Path("page.html").read_text(encoding="utf-8"))
     assert page.paragraphs == [text, "x"]
-    assert label[0 if raw else 2 :] in page.types
+    assert [label[0 if raw else 2 :]] in page.types
     assert page.tags.isdisjoint({"script", "b", "i", "img", "link"})
 
 
-def test_gold_spans_outlast_any_number_of_runs(seqlabel, annotate):
+@pytest.mark.parametrize("flags", [[], ["--no-tokens"]])
+def test_gold_spans_outlast_any_number_of_runs(seqlabel, annotate, flags):
     gold = [{"text": "She sent the letter to Wanda Novak.", "entities": [[23, 34, "PER"]]}]
     text = "\n".join(map(json.dumps, [{"text": "the", "entities": []}] * 101 + gold))
-    once = annotate(stdin=text).out
-    assert annotate(stdin=once).out == once
+    once = annotate(*flags, stdin=text).out
+    assert annotate(*flags, stdin=once).out == annotate(*flags, stdin=annotate(stdin=once).out).out
+    assert annotate(*flags, stdin=once).out == once
     assert [x["input_entities"] for x in map(json.loads, once.splitlines())][-2:] == [
         [],
         [[23, 34, "PER"]],
     ]
-    assert json.loads(seqlabel("score", "-", "--json", stdin=once).out)["recall"] == 1
+    # With no token and no entity in the first hundred records, nothing shows whose they are.
+    named = ["--predicted-column", "entities"] if flags else []
+    for text, options in (once, named), (once.splitlines()[-1], []):
+        assert json.loads(seqlabel("score", "-", "--json", *options, stdin=text).out)["recall"] == 1
+
+
+LETTER = "She sent the letter to Wanda Novak."
+
+
+def test_a_page_shows_a_records_gold_beside_the_prediction(annotate):
+    given = [{"body": LETTER, "label": [[0, 3, "GOLD"]]}, {"body": "none", "id": 1}]
+    text = "\n".join(map(json.dumps, given))
+    for stdin in text, annotate("--text-key", "body", stdin=text).out:
+        page = Page(annotate("--html", "--text-key", "body", stdin=stdin).out)
+        assert page.paragraphs == [LETTER, LETTER, "none"]
+        assert "".join(x[0][0] for x in page.types[: 2 * len(LETTER)] if x) == "GGG" + "P" * 11
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet", "in.jsonl"])
+def test_tables_keep_their_columns_and_a_null_text_has_no_entities(annotate, name):
+    frame = pytest.importorskip("pandas").DataFrame({"id": ["a", "b"], "note": [None, LETTER]})
+    frame.to_csv("in.csv", index=False)
+    frame.to_parquet("in.parquet")
+    frame.to_json("in.jsonl", orient="records", lines=True)
+    empty, full = records(annotate(name, "--text-key", "note", "--no-tokens"))
+    assert empty == {"id": "a", "note": "" if name == "in.csv" else None, "entities": []}
+    assert list(full) == ["id", "note", "entities"]
+    assert [x["text"] for x in full["entities"]] == ["Wanda Novak"]
+    assert "--text-key" in annotate(name).err
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.jsonl.gz"])
+def test_a_failure_keeps_the_old_output_and_all_that_came_before_it(annotate, name):
+    files = {"in": '{"text": "a"}\n' * 3 + "{broken", name: "old", f"partial-1-{name}": "older"}
+    status, _, err = annotate("in", "--output", name, **files)
+    assert (status, f"partial-2-{name}\n" in err, "in:4: " in err) == (1, True, True)
+    assert {x: Path(x).read_text() for x in files} == files
+    with (gzip.open if name.endswith(".gz") else open)(f"partial-2-{name}") as kept:
+        assert [json.loads(line)["text"] for line in kept] == ["a"] * 3
+    assert annotate("absent", "--output", name).status == 1
+    assert len([*Path().iterdir()]) == 4
+
+
+def test_a_long_run_shows_its_progress(annotate, monkeypatch):
+    monkeypatch.setattr(_annotate, "_FIRST_REPORT", 0)
+    assert re.match(r"seqlabel: 2 texts in \d+ s", annotate("in", **{"in": "a\nb"}).err)
+    assert annotate("in", "--quiet").err == ""
