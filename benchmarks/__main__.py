@@ -17,6 +17,7 @@ OPERATIONS = ["loss", "decode", "viterbi", "cross-entropy"]
 PEERS = [
     *("pytorch-crf", "jax", "torch-struct", "torch-graphed", "torch-loop", "torch"),
     *("torch-compiled", "liger", "quack", "numba", "librosa", "hmmlearn", "onnxruntime", "seqeval"),
+    "spaCy",
 ]
 WNUT_TYPES = "person=PER,location=LOC,corporation=ORG,group=ORG"
 
@@ -52,8 +53,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options.shape = [*dict.fromkeys(options.shape)]
     options.suite = [*dict.fromkeys(options.suite)]
     groups = {name.partition("-")[0] for name in options.suite}
-    if options.train and "taggers" not in groups:
-        _parser().error(f"only --suite taggers takes a training file, got {options.train}")
+    if options.train and not {"taggers", "annotate"} & groups:
+        _parser().error(f"only taggers and annotate suites take a training file: {options.train}")
+    if "annotate" in groups and not options.train:
+        _parser().error("the annotate suites need a training file with entities")
     if {"raw-text", "pretrained"} & {*options.suite}:
         if not (options.model and options.test):
             _parser().error("the suites raw-text and pretrained need --model and --test")

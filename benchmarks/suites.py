@@ -37,6 +37,8 @@ SUITES = USUAL | {
     "taggers-serving": "taggers.serving:cases",
     "taggers-accuracy": "taggers.accuracy:cases",
     "scoring": "text:scoring",
+    "annotate-speed": "annotating.speed:speed",
+    "annotate-accuracy": "annotating.speed:accuracy",
     "raw-text": "annotating.raw_text:cases",
     "pretrained": "annotating.pretrained:cases",
 }

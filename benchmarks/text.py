@@ -47,7 +47,7 @@ def make_corpus(num_tokens: int) -> tuple[Tags, Tags]:
     start = 0
     while start < num_tokens:
         stop = min(start + rng.randint(5, 35), num_tokens)
-        gold.append(tags[start:stop])
+        gold.append(schemes.convert(tags[start:stop], "BIO"))  # the cut may be inside a span
         start = stop
     return gold, [
         [rng.choice(LABELS) if rng.random() < ERROR_RATE else tag for tag in sentence]
@@ -66,7 +66,6 @@ def scoring(options: Namespace) -> Iterator[Case]:
 
     def contender(name: str, strict: bool) -> Contender:
         gold, predicted = corpus()
-        gold = [schemes.convert(tags, "BIO") for tags in gold]  # a sentence may cut a span
         read, count = lambda f1: [torch.tensor(float(f1)).double()], sum(map(len, gold))
         if name == OURS:
             return Contender(lambda: score(gold, predicted, strict=strict).f1, read, count=count)

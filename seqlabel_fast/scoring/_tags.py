@@ -87,35 +87,39 @@ class Tags(NamedTuple):
 def encode_tags(
     gold: Sentences, predicted: Sentences, labels: Sequence[str] | None, mask: Sentences | None
 ) -> Tags:
-    codes: dict[Any, int] = defaultdict(count().__next__)
-    gold_codes, lengths = _encode("gold", gold, codes)
-    predicted_codes, predicted_lengths = _encode("predicted", predicted, codes)
-
-    counted = np.array([not _is_ignored(value) for value in codes], bool)[gold_codes]
+    gold_values, gold_codes, lengths = _encode("gold", gold)
+    counted = np.array([not (isinstance(x, int) and x == IGNORED_TAG) for x in gold_values], bool)
+    counted = counted[gold_codes]
     if mask is not None:
-        counted &= _flatten_mask(mask, lengths)
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    counted_offsets = np.concatenate([[0], np.cumsum(counted)])[offsets]
-    counted_lengths = np.diff(counted_offsets)
+        flags, codes, _ = _encode("mask", mask, lengths)
+        counted &= np.array(flags, bool)[codes]
+    offsets = np.cumsum(np.insert(counted, 0, False))[np.cumsum(np.insert(lengths, 0, 0))]
     # Predictions are aligned with the gold tags, or compacted as `CRF.decode` returns them.
-    if np.array_equal(predicted_lengths, lengths):
-        predicted_codes = predicted_codes[counted]
-    elif not np.array_equal(predicted_lengths, counted_lengths):
-        raise _length_error("predicted", predicted_lengths, lengths, counted_lengths)
-
+    values, codes, _ = _encode("predicted", predicted, lengths, np.diff(offsets))
     names = {"O": 0}
-    gold_codes, predicted_codes = (
-        _rename(side, tags, list(codes), labels, names, counted_offsets)
-        for side, tags in (("gold", gold_codes[counted]), ("predicted", predicted_codes))
-    )
-    return Tags(list(names), gold_codes, predicted_codes, counted_offsets)
+    small = np.min_scalar_type(len(gold_values) + len(values) + 1)  # since scores keep the codes
+
+    def renamed(side: str, values: list[Any], tags: Codes) -> Codes:
+        """Only the values at counted positions are judged."""
+        tags, new = tags[counted] if len(tags) > offsets[-1] else tags, [0] * len(values)
+        for code in np.flatnonzero(np.bincount(tags)).tolist():
+            try:
+                new[code] = names.setdefault(_label(values[code], labels), len(names))
+            except (TypeError, ValueError) as error:
+                sentence = np.searchsorted(offsets, np.argmax(tags == code), "right") - 1
+                raise type(error)(f"{side} sentence {sentence} (from 0): {error}") from None
+        return np.array(new, small)[tags]
+
+    sides = renamed("gold", gold_values, gold_codes), renamed("predicted", values, codes)
+    return Tags(list(names), *sides, offsets)
 
 
 def as_list(items: Any) -> list[Any]:
     return items.tolist() if hasattr(items, "tolist") else list(items)
 
 
-def _rows(side: str, sentences: Any) -> list[Any]:
+def _encode(side: str, sentences: Sentences, *allowed: Codes) -> tuple[list[Any], Codes, Codes]:
+    """The distinct values, each token's place among them, and the sentences' lengths."""
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in as_list(sentences)]
     for kind in set(map(type, rows)):
         if issubclass(kind, str | bytes) or not issubclass(kind, Sequence):
@@ -123,83 +127,30 @@ def _rows(side: str, sentences: Any) -> list[Any]:
                 f"expected {side} to hold a list for each sentence, or to have the shape (B, T), "
                 f"got {kind.__name__} for a sentence; wrap a single sentence in a list"
             )
-    return rows
-
-
-def _lengths(rows: Sequence[Any]) -> Codes:
-    return np.fromiter(map(len, rows), np.int64, len(rows))
-
-
-def _encode(side: str, sentences: Sentences, codes: dict[Any, int]) -> tuple[Codes, Codes]:
-    rows = _rows(side, sentences)
-    lengths = _lengths(rows)
-    tags = map(codes.__getitem__, chain.from_iterable(rows))
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    if allowed and len(rows) != len(allowed[0]):
+        raise ValueError(f"gold has {len(allowed[0])} sentences but {side} has {len(rows)}")
+    nearest = min(allowed, key=lambda x: np.count_nonzero(x != lengths), default=lengths)
+    for at in np.flatnonzero(nearest != lengths):
+        raise ValueError(
+            f"sentence {at} (from 0) has {nearest[at]} gold tags, "
+            f"but its length in {side} is {lengths[at]}"
+        )
+    seen: dict[Any, int] = defaultdict(count().__next__)
     try:
-        return np.fromiter(tags, np.int64, lengths.sum()), lengths
+        codes = np.fromiter(map(seen.__getitem__, chain.from_iterable(rows)), int, lengths.sum())
     except TypeError:
         raise TypeError(
-            f"expected {side} to hold a string or an id for each token, got lists; "
+            f"expected {side} to hold a number or a string for each token, got lists; "
             "decode scores of shape (B, T, K) to tags first"
         ) from None
-
-
-def _flatten_mask(mask: Sentences, lengths: Codes) -> Flags:
-    rows = _rows("mask", mask)
-    if not np.array_equal(_lengths(rows), lengths):
-        raise _length_error("mask", _lengths(rows), lengths, lengths)
-    flags = np.array(list(chain.from_iterable(rows)), bool)
-    if flags.ndim != 1:
-        raise TypeError("expected mask to hold a number for each token, as (B, T) does, got lists")
-    return flags
-
-
-def _length_error(side: str, found: Codes, lengths: Codes, counted: Codes) -> ValueError:
-    if len(found) != len(lengths):
-        return ValueError(
-            f"gold has {len(lengths)} sentences but {side} has {len(found)}: "
-            f"sentence {min(len(found), len(lengths))} (from 0) is in only one of them"
-        )
-    # Blame the reading, aligned or compacted, that fits more sentences.
-    expected = min(lengths, counted, key=lambda reading: np.count_nonzero(reading != found))
-    sentence = np.flatnonzero(expected != found)[0]
-    return ValueError(
-        f"sentence {sentence} (from 0) has {expected[sentence]} gold tags, "
-        f"but its length in {side} is {found[sentence]}"
-    )
-
-
-def _rename(
-    side: str,
-    tags: Codes,
-    values: Sequence[Any],
-    labels: Sequence[str] | None,
-    names: dict[str, int],
-    offsets: Codes,
-) -> Codes:
-    """Recode from `values` to `names`, judging only the values that counted positions hold."""
-    renamed = np.zeros(len(values), np.min_scalar_type(len(values) + 1))  # scores keep the codes
-    for code in np.flatnonzero(np.bincount(tags)).tolist():
-        try:
-            renamed[code] = names.setdefault(_label(values[code], labels), len(names))
-        except (TypeError, ValueError) as error:
-            sentence = np.searchsorted(offsets, np.argmax(tags == code), "right") - 1
-            raise type(error)(f"{side} sentence {sentence} (from 0): {error}") from None
-    return renamed[tags]
-
-
-def _value(tag: Any) -> Any:
-    """Iterating over a tensor gives tensors of no dimension."""
-    return tag.item() if getattr(tag, "ndim", None) == 0 else tag
-
-
-def _is_ignored(tag: Any) -> bool:
-    return isinstance(value := _value(tag), int) and value == IGNORED_TAG
+    # Iterating over a tensor gives tensors of no dimension.
+    return [x.item() if getattr(x, "ndim", None) == 0 else x for x in seen], codes, lengths
 
 
 def _label(tag: Any, labels: Sequence[str] | None) -> str:
     if isinstance(tag, str):
         return str(tag)
-    tag = _value(tag)
     if not isinstance(tag, int):
         raise TypeError(f"expected a string or an integer id, got {tag!r}")
     if labels is None:

@@ -1,5 +1,8 @@
 """The benchmark of annotating, on tiny models."""
 
+import sys
+
+import pytest
 import torch
 
 from seqlabel_fast.taggers import Tagger
@@ -42,3 +45,27 @@ def test_a_model_scores_in_full_on_its_own_tags_and_the_argmax_breaks_entities(t
     [seconds] = cells("pretrained", tmp_path, test, "--scored=0", "--timed=2").values()
     assert len(seconds) == 3
     assert min(seconds) > 0
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "spacy", None)  # as if it were not installed
+    monkeypatch.setitem(sys.modules, "en_core_web_sm", None)
+    (tmp_path / "train.txt").write_text("in O\nOslo B-LOC\nnow O\n\n" * 50)
+    return tmp_path / "train.txt"
+
+
+def test_without_spacy_its_f1_is_missing_with_the_reason(corpus):
+    files = [corpus, "--dev", corpus, "--test", corpus]
+    [row] = map(measured, cases(*files, "--quick", "--suite", "annotate-accuracy"))
+    assert row.figures["crf"].value == 100
+    assert row.missing == {"spaCy": "not installed: spacy"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="holds the commands to one core")
+def test_every_figure_of_annotate_is_measured(corpus):
+    rows = [*map(measured, cases(corpus, "--quick", "--suite", "annotate-speed"))]
+    assert all({*row.missing} <= {"spaCy"} for row in rows)
+    assert all(figure.value > 0 for row in rows for figure in row.figures.values())
+    assert {"Many texts a call", "One sentence", "In bulk"} < {row.title for row in rows}

@@ -29,7 +29,7 @@ def python(*arguments):
         ("--shape 4,0,9", "expected B,T,K or N,K"),
         ("--threads 0", "expected 1 to"),
         ("--operation loss --shape 64,9", "no case passes these filters"),
-        ("train.txt", "only --suite taggers takes a training file"),
+        ("train.txt", "only taggers and annotate suites take a training file"),
         ("--suite=taggers --dev dev.txt", "need a training file"),
         ("--suite=taggers absent.txt", "absent.txt"),
         ("--suite=raw-text", "need --model and --test"),
