@@ -25,7 +25,7 @@ MAX_JOINED = 32  # characters in a word that is made of pieces
 # These give nothing of a corpus away, so one example is enough.
 KNOWN_CLITICS = frozenset(["n't", "'s", "'m", "'d", "'ll", "'re", "'ve", "l'", "d'"])
 
-_MIN_LISTED = 3  # occurrences of a word that is stored in clear
+MIN_LISTED = 3  # occurrences of a word that is stored in clear
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
 _SPACE_SHARE = 0.01  # fewer are a corpus's flaws
 # Tokens do not show whether a space stood between them, as in "Oslo - Rome". So a shape is taken
@@ -71,7 +71,7 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
     unshaped = {x: n for x, n in joined.items() if x not in marked or shape_of[x] not in whole}
     words = _totals({x: n for x, n in (unshaped | exceptions).items() if _is_wordlike(x)}, folded)
     words = Counter(
-        {x: n for x, n in words.items() if n >= _MIN_LISTED or x in usual["whole_words"]}
+        {x: n for x, n in words.items() if n >= MIN_LISTED or x in usual["whole_words"]}
     )
     words_apart = _count_apart(
         corpus, {x: folded(x) for x in counts}, {*words, *usual["whole_words"]}
@@ -138,6 +138,6 @@ def _clitics(words: Counter[str], usual: Collection[str]) -> frozenset[str]:
         for part in {f"{head}'", f"'{tail}", f"{head[-1:]}'{tail}"} - {word}:
             attached[part] += count
     candidates = (x for x in elided if x == "n't" or "'" in (x[0], x[-1]))
-    common = (x for x in candidates if elided[x] >= _MIN_LISTED or x in KNOWN_CLITICS)
+    common = (x for x in candidates if elided[x] >= MIN_LISTED or x in KNOWN_CLITICS)
     found = frozenset(x for x in common if elided[x] > attached[x])
     return found.union(x for x in usual if not attached[x])
