@@ -9,6 +9,7 @@ from seqlabel_fast import schemes
 from seqlabel_fast.corpus import (
     CorpusError,
     CorpusWarning,
+    Document,
     Reader,
     Sentence,
     name_of,
@@ -39,10 +40,11 @@ class Input:
         self._is_cut = characters or reader.format == "chars"  # into characters
         self._is_first = True
 
-    def sentences(self) -> Iterator[Sentence]:
+    def sentences(self) -> Iterator[Sentence | Document]:
         """Gold tags are only passed on, so they may be spelt in any way, as raw ones are."""
         numbers = names_by_id(self._reader.labels or ())
-        return self._reader.read_tokens(self._file, {*self._tagger.labels, *numbers}, check=None)
+        known = {*self._tagger.labels, *numbers}
+        return self._reader.read_uncut(self._file, check=None, known_tags=known, flat=True)
 
     def check(self, chunk: list[Sentence]) -> None:
         """The first chunk shows the file's layout."""

@@ -1,22 +1,34 @@
 """`seqlabel tag`."""
 
-from dataclasses import asdict, replace
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from seqlabel_fast import schemes
 from seqlabel_fast.cli._input import Input
 from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._reading import FeatureColumns, parse_column, parse_columns, with_reader
 from seqlabel_fast.cli._torch import Characters, Device, running_a_model
-from seqlabel_fast.corpus import Reader, Record, Sentence, Writer, format_of, in_chunks, name_of
+from seqlabel_fast.corpus import (
+    Document,
+    Reader,
+    Record,
+    Sentence,
+    Writer,
+    format_of,
+    in_chunks,
+    name_of,
+)
 from seqlabel_fast.segmentation import into_characters
 
 if TYPE_CHECKING:
-    from seqlabel_fast.taggers import Prediction, Tagger
+    from seqlabel_fast.taggers import Tagger
 
-_CHUNK_TOKENS = 20_000  # read, tagged and written at a time
+_CHUNK_TOKENS = 20_000  # or characters of raw text: read, tagged and written at a time
 _DIGITS = 4  # of a confidence
 
 
@@ -56,20 +68,56 @@ def tag(
     reader = replace(reader, scheme=tagger.scheme, feature_columns=columns)
     source = Input(reader, file, tagger, characters=characters)
     writer = Writer(format, name_of(file))
-    sentences = source.sentences()
-    if characters:
-        sentences = (_in_characters(sentence, tagger.scheme) for sentence in sentences)
+    items: Iterator[Any] = source.sentences()  # all sentences, or all documents
     with open_output(output) as stream:
-        for chunk in in_chunks(sentences, lambda x: len(x.tokens), _CHUNK_TOKENS):
-            source.check(chunk)
-            tokens = [_tokens(sentence, tagger) for sentence in chunk]
-            if format == "jsonl":
-                predictions = tagger.predict(tokens)
-                tagged = map(_with_tags, chunk, (x.tags for x in predictions))
-                stream.write(writer.text(tagged, map(_details, predictions)))
+        for chunk in in_chunks(items, _size, _CHUNK_TOKENS):
+            if isinstance(chunk[0], Document):
+                results = list(_annotated(chunk, tagger))
             else:
-                stream.write(writer.text(map(_with_tags, chunk, tagger.tag(tokens))))
+                chunk = [_in_characters(x, tagger.scheme) for x in chunk] if characters else chunk
+                source.check(chunk)
+                results = list(_tagged(chunk, tagger, with_details=format == "jsonl"))
+            stream.write(writer.text([x for x, _ in results], [x for _, x in results]))
             stream.flush()
+
+
+def _size(item: Sentence | Document) -> int:
+    return len(item.text if isinstance(item, Document) else item.tokens)
+
+
+def _tagged(
+    chunk: list[Sentence], tagger: "Tagger", *, with_details: bool
+) -> Iterator[tuple[Sentence, Record]]:
+    tokens = [_tokens(sentence, tagger) for sentence in chunk]
+    if not with_details:
+        for sentence, tags in zip(chunk, tagger.tag(tokens), strict=True):
+            yield replace(sentence, predicted=tags), {}
+        return
+    for sentence, found in zip(chunk, tagger.predict(tokens), strict=True):
+        spans = [(x.type, x.start, x.stop, x.confidence) for x in found.spans]
+        yield replace(sentence, predicted=found.tags), _details(found.confidences, spans)
+
+
+def _annotated(chunk: list[Document], tagger: "Tagger") -> Iterator[tuple[Sentence, Record]]:
+    """What `annotate` finds. Only then are tokens cut at the gold edges, for tags to mark those."""
+    texts = [x.text for x in chunk]
+    cuts = tagger.segmenter.cut(texts).to_lists()
+    for document, found, cut in zip(chunk, tagger.annotate(texts), cuts, strict=True):
+        predicted: Any = [(x.start, x.end, x.type) for x in found.entities]
+        starts, entities, end = [x.start for x in found.tokens], iter(found.entities), 0
+        for sentence in replace(document, predicted=predicted, tokens=cut).sentences():
+            own = []
+            for word in sentence.tokens:
+                end = document.text.index(word, end) + len(word)
+                own.append(found.tokens[bisect_right(starts, end - 1) - 1])
+            gold, tags = sentence.tags or [], sentence.predicted or []
+            spans = [(*x, next(entities).confidence) for x in schemes.spans(tags)]
+            if tagger.scheme is None:
+                tags = [x.tag for x in own]
+            elif tagger.scheme != "IO":  # which would merge gold spans
+                gold, tags = (schemes.convert(x, tagger.scheme) for x in (gold, tags))
+            details = _details([x.confidence for x in own], spans)
+            yield replace(sentence, tags=gold, predicted=tags), details
 
 
 def _feature_columns(tagger: "Tagger", given: str | None) -> tuple[int | str, ...]:
@@ -105,15 +153,11 @@ def _tokens(sentence: Sentence, tagger: "Tagger") -> list[Any]:
     ]
 
 
-def _with_tags(sentence: Sentence, predicted: list[str]) -> Sentence:
-    return replace(sentence, predicted=predicted)
-
-
-def _details(prediction: "Prediction") -> Record:
+def _details(confidences: list[float], spans: list[tuple[str, int, int, float]]) -> Record:
     return {
-        "confidences": [round(value, _DIGITS) for value in prediction.confidences],
+        "confidences": [round(value, _DIGITS) for value in confidences],
         "spans": [
-            {**asdict(span), "confidence": round(span.confidence, _DIGITS)}
-            for span in prediction.spans
+            {"type": type_, "start": start, "stop": stop, "confidence": round(value, _DIGITS)}
+            for type_, start, stop, value in spans
         ],
     }

@@ -82,9 +82,11 @@ def train(
         raise ValueError("only one of the files can be standard input")
     from seqlabel_fast import taggers
 
-    reader = replace(reader, scheme=scheme, feature_columns=parse_columns(feature_columns))
+    reader = replace(reader, feature_columns=parse_columns(feature_columns))
     read = partial(
-        reader.read, check=None if raw else partial(schemes.detect_scheme, scheme=scheme)
+        reader.read_uncut,
+        flat=True,
+        check=None if raw else partial(schemes.detect_scheme, scheme=scheme),
     )
     taggers.train(
         read(tuple(file)),

@@ -17,6 +17,7 @@ Rule = tuple[str, str]  # a field of `Segmenter`, and an item of it
 Place = tuple[Rule, Rule]  # what would change the cut there: a kind, and a spelling if it has one
 
 _MISSED = 0.004  # the share of spans that may stay out of reach by words, and again by sentences
+_UNWORDED = 0.25  # of the spans ending inside words, as in Korean, make characters the better unit
 # A rule that frees a span in so many uses is always taken. No other may cut between the letters of
 # words, since a model reads those far better than their pieces.
 _USES = 50
@@ -24,9 +25,12 @@ _USES = 50
 
 def reaching(segmenter: Segmenter, texts: Sequence[str], spans: Sequence[Spans]) -> Segmenter:
     """With rules added that make nearly every span a row of whole tokens within one sentence."""
+    count = sum(map(len, spans))
     for survey in (_words, _sentences) if segmenter.unit == "words" else (_sentences,):
         places, blocked = survey(texts, segmenter.cut(texts).to_lists(), spans)
-        for field, item in _chosen(places, blocked, _MISSED * sum(map(len, spans))):
+        if sum(n for (kind, _), n in blocked.items() if _splits_words(kind)) > _UNWORDED * count:
+            return reaching(Segmenter(unit="characters", keeps_spaces=True), texts, spans)
+        for field, item in _chosen(places, blocked, _MISSED * count):
             segmenter = replace(segmenter, **{field: getattr(segmenter, field) | {item}})
     return segmenter
 

@@ -159,7 +159,7 @@ def test_train_splits_a_corpus_into_characters(tmp_path, scheme):
 def test_the_commands_split_into_characters_too(seqlabel):
     text = "".join("".join(map("{} {}\n".format, *sentence)) + "\n" for sentence in CHINESE) * 8
     status, _, err = seqlabel("train", "zh", "--out", "words", "--model", "crf", "-q", zh=text)
-    assert (status, "--characters" in err) == (0, True)
+    assert (status, err) == (0, "")
     assert seqlabel("train", "zh", "--out", "m", "--model", "crf", "-q", "--characters") == (
         0,
         "",

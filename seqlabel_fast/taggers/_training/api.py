@@ -4,9 +4,10 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,9 +18,9 @@ from .._devices import PRECISIONS, training_defaults, yielding_threads
 from .._models import Model, Recipe, Spec, architecture_of, model_class
 from .._storage import OutputFolder, digest_of, load_model
 from .._tagger import Tagger
-from .development import hold_out, parted, repair_development
+from .development import hold_out, hold_out_documents, parted, repair_development
 from .distributed import join_processes
-from .examples import Examples, repair
+from .examples import Examples, also_as_raw_text, repair
 from .learner import Learner
 from .progress import Display
 from .sources import FilePath, Labelled, collect
@@ -35,7 +36,7 @@ _MIN_BATCH_SIZE = 4
 def train(
     sentences: Labelled,
     *,
-    out: FilePath,
+    out: FilePath | None = None,
     dev: Labelled | None = None,
     model: str | None = None,
     init: FilePath | None = None,
@@ -56,12 +57,13 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Tagger:
-    """Train a model, keep its best epoch in the folder `out`, and return that.
+    """Train a model, and return its best epoch.
 
     Args:
-        sentences: a corpus file, a list of them, or (tokens, tags) pairs such as a `Reader` gives.
+        sentences: a corpus file, a list of them, records, `Document`s, or (tokens, tags) pairs.
             A token is a string, or a dict of features as sklearn-crfsuite takes them, with the
             token's text under `word`.
+        out: a folder to keep the model in, and the run's log and checkpoint.
         dev: the same, to choose the epoch by. By default a tenth of `sentences` is held out;
             if they are too few for that, nothing is scored and the last epoch is kept.
         model: one of `MODELS`; by default `bilstm-crf`, or that of `init`.
@@ -90,11 +92,10 @@ def train(
     )
     model = initial.spec.name if initial else _DEFAULT_MODEL if model is None else model
     pretrained = None if initial else _pretrained(model, encoder, vectors)
-    kind, folder = model_class(model), OutputFolder(Path(out))
-    start = {}
+    kind, start = model_class(model), {}
     if init is not None and initial is not None:
         # A run that replaces its initial model must know itself again once it has done so.
-        is_replaced = folder.path.exists() and folder.path.samefile(init)
+        is_replaced = out is not None and Path(out).exists() and Path(out).samefile(init)
         origin = "this folder's" if is_replaced else _fingerprint(initial.parameters())
         start["the initial model"] = origin
     chosen = _checked(
@@ -114,6 +115,14 @@ def train(
     ):
         stack.enter_context(training_defaults(processes.device))
         stack.enter_context(yielding_threads())
+        if out is None and (resume or processes.size > 1):
+            raise ValueError("a run needs `out=` to be resumed, or shared among processes")
+        temporary = (
+            TemporaryDirectory(prefix="seqlabel-", ignore_cleanup_errors=True)
+            if out is None
+            else nullcontext(out)
+        )
+        folder = OutputFolder(Path(stack.enter_context(temporary)))
         with processes.together():
             if processes.is_main:
                 stack.enter_context(folder.locked(resume=resume, overwrite=overwrite))
@@ -163,6 +172,8 @@ def train(
             trainer.resume()
         display.begin(spec, examples, development, is_held_out=dev is None)
         trainer.run()
+        where = "" if out is None else f" in {out}"
+        display.say(f"kept epoch {folder.best.epoch}{where}: {display.scores(folder.best)}")
         del trainer, learner, network  # to make room for the best epoch's model
         return Tagger.load(folder.path, device=processes.device)
 
@@ -178,19 +189,24 @@ def _prepared(
     initial: Spec | None,
 ) -> tuple[Examples, Examples | None, Spec]:
     """The training and the development sentences, and the model that they call for."""
-    examples = collect(sentences, "training", scheme, raw)
+    examples = collect(sentences, "training", raw)
+    if dev is None:
+        examples, given = hold_out_documents(examples)
+    else:
+        given = collect(dev, "development", raw)
     examples, spec = repair(examples, model, scheme, raw, characters=characters, initial=initial)
     examples = parted(examples, spec)
-    if dev is None:
+    if given is None:
         examples, development = hold_out(examples, spec)
     else:
         # The scheme of an initial model need not be that of the user's files.
         development = repair_development(
-            collect(dev, "development", scheme, raw),
+            given,
             spec,
             characters=characters,
             any_scheme=initial is not None,
         )
+    examples, spec = also_as_raw_text(examples, spec)
     return examples, development, spec
 
 

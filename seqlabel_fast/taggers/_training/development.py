@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from collections.abc import Callable
 
 from seqlabel_fast import schemes
 
@@ -13,27 +14,41 @@ _PIECE_LENGTH = 40  # tokens, where there are too few sentences to hold one out
 _UNPARTED_LENGTH = 1000  # a file without breaks would be one sentence, and one step an epoch
 
 
-def hold_out(examples: Examples, spec: Spec) -> tuple[Examples, Examples | None]:
-    """Training and development sentences, the same for every seed. Too little text has none.
+def hold_out_documents(examples: Examples) -> tuple[Examples, Examples | None]:
+    """Before anything is learnt from their spans. Where they are few, `hold_out` does it later."""
+    documents = examples.documents
+    held = _held([{x.type for x in document.spans} for document in documents], bool)
+    if not held or examples.tokens:
+        return examples, None
+    kept = [documents[x] for x in sorted(set(range(len(documents))).difference(held))]
+    return Examples([], [], documents=kept), Examples(
+        [], [], documents=[documents[x] for x in held]
+    )
 
-    The last sentence with a label stays, or the model could not learn to give it.
-    """
+
+def hold_out(examples: Examples, spec: Spec) -> tuple[Examples, Examples | None]:
+    """Training and development sentences. Too little text has none."""
     parts = examples if len(examples.tokens) >= _HELD_OUT else _in_pieces(examples, spec.scheme)
-    order = list(range(len(parts.tokens)))
+    labels = list(map(set, parts.tags))
+    if held := _held(labels, lambda x: not spec.scheme or bool(types_of(x, spec.scheme))):
+        return parts.select(sorted(set(range(len(labels))).difference(held))), parts.select(held)
+    return examples, None
+
+
+def _held(labels: list[set[str]], has_spans: Callable[[set[str]], bool]) -> list[int]:
+    """The same for every seed. The last with a label stays, or the model could not learn it."""
+    order = list(range(len(labels)))
     random.Random(0).shuffle(order)
-    left = Counter(label for tags in parts.tags for label in set(tags))
+    left = Counter(label for own in labels for label in own)
     held: list[int] = []
     for index in order:
-        labels = set(parts.tags[index])
-        is_needed = any(left[label] == 1 for label in labels)
+        is_needed = any(left[label] == 1 for label in labels[index])
         # Sentences with no span would choose the epoch that finds the fewest.
-        is_idle_start = not held and spec.scheme is not None and not types_of(labels, spec.scheme)
+        is_idle_start = not held and not has_spans(labels[index])
         if len(held) < len(order) // _HELD_OUT and not is_needed and not is_idle_start:
             held.append(index)
-            left.subtract(labels)
-    if held:
-        return parts.select(sorted(set(order).difference(held))), parts.select(held)
-    return examples, None
+            left.subtract(labels[index])
+    return held
 
 
 def parted(examples: Examples, spec: Spec) -> Examples:
@@ -75,6 +90,8 @@ def repair_development(
             "expected features of your own in both the training and the development sentences, "
             f"but only the {'training' if spec.has_features else 'development'} ones have any"
         )
+    documents = examples.documents if spec.scheme and not examples.tokens else ()
+    examples = examples.cut(spec.segmenter(), development_scheme(spec) or "BIO")
     check_spelt_alike(examples.labels(), spec.labels, "the development", "the model")
     if scheme := development_scheme(spec):
         try:
@@ -98,4 +115,4 @@ def repair_development(
             "the development sentences have no spans of the training types, so they cannot choose "
             "an epoch; give `dev=` a file that has some, or leave it out"
         )
-    return examples
+    return examples._replace(documents=documents)

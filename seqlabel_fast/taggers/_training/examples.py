@@ -6,12 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
-from seqlabel_fast.segmentation import KNOWN_CLITICS, Segmenter, into_characters
+from seqlabel_fast.corpus import Document
+from seqlabel_fast.segmentation import KNOWN_CLITICS, Segmenter, into_characters, reaching, tags_of
 
 from .._features import Features, features_of
 from .._models import MAX_LABELS, Model, Spec, architecture_of
@@ -25,6 +26,18 @@ class Examples(NamedTuple):
     tags: list[list[str]]
     features: Features = ()  # empty, or a dict for each token, which holds its word too
     feature_columns: tuple[str, ...] = ()  # of the file that those were read from, if any
+    documents: Sequence[Document] = ()  # raw texts with spans, which `cut` makes sentences of
+
+    def cut(self, segmenter: Segmenter, scheme: str | None) -> "Examples":
+        """With the documents' sentences, as `annotate` would cut them. Plain tags are types."""
+        tokens, tags = list(self.tokens), list(self.tags)
+        cuts = segmenter.cut([x.text for x in self.documents]).to_lists()
+        for document, sentences in zip(self.documents, cuts, strict=True):
+            marks = iter(tags_of(list(chain(*sentences)), document.spans))
+            for sentence in sentences:
+                tokens.append([document.text[start:end] for start, end in sentence])
+                tags.append(_in_scheme([next(marks) for _ in sentence], scheme))
+        return self._replace(tokens=tokens, tags=tags, documents=())
 
     def select(self, indices: Sequence[int]) -> "Examples":
         return self._replace(
@@ -69,6 +82,17 @@ class Examples(NamedTuple):
         return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
 
 
+def _in_scheme(tags: list[str], scheme: str | None) -> list[str]:
+    if scheme is None:
+        return [tag[2:] or tag for tag in tags]
+    converted = schemes.convert(tags, scheme)
+    if scheme == "IO" and len(schemes.spans(converted)) < len(schemes.spans(tags)):
+        raise ValueError(
+            "IO would merge two neighbouring spans of one type; choose another `scheme=`"
+        )
+    return converted
+
+
 def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
     return schemes.LabelSet(tuple(labels), scheme).types
 
@@ -86,6 +110,9 @@ def repair(
     if raw and scheme is not None:
         raise ValueError("`raw=True` takes tags that have no scheme, so leave out `scheme=`")
     known = initial.labels if initial else ()
+    segmenter = _segmenter(examples, characters, initial)
+    if examples.documents:
+        examples = examples.cut(segmenter, (initial.scheme if initial else scheme) or "BIO")
     by_character = characters or examples.are_characters()
     _check_no_gold_feature(examples)
     if initial is not None:
@@ -119,7 +146,7 @@ def repair(
         by_character=by_character,
         has_features=bool(examples.features),
         feature_columns=examples.feature_columns,
-        segmentation=_segmenter(examples, characters, initial).to_json(),
+        segmentation=segmenter.to_json(),
     )
 
 
@@ -136,24 +163,43 @@ def _in_scheme_of(initial: Spec, examples: Examples, named: str | None) -> Examp
 
 
 def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Segmenter:
-    if characters:
-        return Segmenter(unit="characters")
+    """One that cuts raw text as the sentences were cut, and can reach the documents' spans."""
+    documents = examples.documents
     old = initial.segmenter() if initial and initial.segmentation is not None else None
-    if initial and old and not initial.is_from_0_1:  # it learnt from more text
-        return old
-    segmenter = Segmenter.learn(examples.tokens)
-    if old:
-        clitics = segmenter.clitics | (old.clitics & KNOWN_CLITICS)
-        return replace(old, whole_words=segmenter.whole_words, clitics=clitics)
-    counts = Counter(chain.from_iterable(examples.tokens))
-    words = (x for x in counts if x.isalpha() and not x.isascii())
-    plain = Segmenter(unit=segmenter.unit)
-    if sum(counts[x] for x in words if plain.tokens(x)[1:]) > _UNSPACED_SHARE * counts.total():
-        warn(
-            "no rule finds this corpus's words in running text; for a model that is to annotate "
-            "raw text, pass `characters=True`"
-        )
-    return segmenter
+    if characters and not (old and old.unit != "words"):
+        segmenter = Segmenter(unit="characters", keeps_spaces=not examples.tokens)
+    elif initial and old and not initial.is_from_0_1:  # it learnt from more text
+        segmenter = old
+    else:
+        given = [[x.text[a:b] for a, b in row] for x in documents for row in x.tokens or ()]
+        segmenter = Segmenter.learn(examples.tokens + given)
+        if old:
+            clitics = segmenter.clitics | (old.clitics & KNOWN_CLITICS)
+            segmenter = replace(old, whole_words=segmenter.whole_words, clitics=clitics)
+    return reaching(segmenter, [x.text for x in documents], [x.spans for x in documents])
+
+
+def also_as_raw_text(examples: Examples, spec: Spec) -> tuple[Examples, Spec]:
+    """No rule finds all words of a script without spaces, so a model must learn both cuts."""
+    counts, plain = Counter(chain(*examples.tokens)), Segmenter(unit=spec.segmenter().unit)
+    words = [x for x in counts if x.isalpha() and not x.isascii()]
+    parts = zip(words, plain.cut(words).to_lists(), strict=True)
+    unspaced = sum(counts[word] for word, found in parts if len(found[0]) > 1)
+    if examples.features or unspaced <= _UNSPACED_SHARE * counts.total():
+        return examples, spec
+    documents = []
+    for tokens, tags in zip(examples.tokens, examples.tags, strict=True):
+        gaps = [" " * (a[-1:] + b[:1]).isascii() for a, b in pairwise([*tokens, ""])]
+        spaced = [token + gap for token, gap in zip(tokens, gaps, strict=True)]
+        starts = [0, *accumulate(map(len, spaced))]
+        are_types = spec.scheme is None or schemes.are_bare_types(spec.labels)
+        found = [(x, i, i + 1) for i, x in enumerate(tags)] if are_types else schemes.spans(tags)
+        spans = [(starts[a], starts[b], x) for x, a, b in found if starts[a] < starts[b]]
+        documents.append(Document("".join(spaced), spans))
+    both = examples._replace(documents=documents).cut(
+        spec.segmenter(), None if are_types else spec.scheme
+    )
+    return both, replace(spec, labels=tuple(sorted({*spec.labels, *both.labels()})))
 
 
 def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:

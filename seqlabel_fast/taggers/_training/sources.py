@@ -7,21 +7,25 @@ from itertools import chain
 from typing import Any
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import NO_TOKEN, Reader, Sentence
+from seqlabel_fast.corpus import NO_TOKEN, Document, Reader, Sentence, check_spelling
 
 from .._features import WORD, Entries, refuse_table, string_list, words_and_features
 from .examples import Examples
 
 FilePath = str | os.PathLike[str]
-# A corpus file, several, records, or (tokens, tags) pairs such as a `Reader` gives.
-Labelled = FilePath | Iterable[os.PathLike[str] | Sentence | Sequence[Any] | Mapping[str, Any]]
+# A corpus file, several, records, documents, or (tokens, tags) pairs such as a `Reader` gives.
+Labelled = FilePath | Iterable[Any]
 
 
-def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = False) -> Examples:
+def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
     described: list[list[Entries]] = []
-    examples = Examples([], [], described)
+    documents: list[Document] = []
+    examples = Examples([], [], described, documents=documents)
     all_may_be_rows = True
-    for number, pair in enumerate(_pairs(source, role, scheme, raw), 1):
+    for number, pair in enumerate(_pairs(source, role, raw), 1):
+        if isinstance(pair, Document):
+            documents += [pair.flat()] if pair.text.strip() else []
+            continue
         tokens, features, tags = _parts(pair, f"{role} sentence {number}")
         all_may_be_rows = all_may_be_rows and isinstance(pair, list) and _are_rows(pair, tuple)
         if len(tokens) != len(tags):
@@ -41,22 +45,24 @@ def collect(source: Labelled, role: str, scheme: str | None = None, raw: bool = 
                     f"expected features for all {role} sentences or for none, but sentence "
                     f"{number} differs from the first"
                 )
-    if not examples.tokens:
+    if not (examples.tokens or documents):
         raise ValueError(f"expected {role} sentences, but there are none")
-    if all_may_be_rows:  # two words with their tags have the shape of two tokens and two tags
+    if described and documents:
+        raise TypeError(f"expected features for all {role} sentences, but raw texts have none")
+    # Two words with their tags have the shape of two tokens and two tags.
+    if all_may_be_rows and examples.tokens:
         raise _rows_error(f"each {role} sentence")
     return examples
 
 
-def _pairs(source: Labelled, role: str, scheme: str | None, raw: bool) -> Iterator[Any]:
+def _pairs(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
     items = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(items, Mapping) or not isinstance(items, Iterable):
         raise TypeError(
             f"expected the {role} sentences as paths or as (tokens, tags) pairs, "
             f"got a {type(items).__name__}"
         )
-    reader = Reader(scheme=scheme)  # in which character spans become tags
-    read = partial(reader.read, check=None) if raw else reader.read
+    read = partial(Reader().read_uncut, flat=True, check=None if raw else check_spelling)
     if hasattr(items, "itertuples") or hasattr(items, "features"):  # a DataFrame or a Dataset
         yield from read(items)
         return

@@ -47,8 +47,6 @@ class Trainer:
             )
         processes.on_main(self._replace_lost_best)
         processes.on_main(folder.finish)
-        best = folder.best
-        self.display.say(f"kept epoch {best.epoch} in {folder.path}: {self.display.scores(best)}")
 
     def _epoch(self, number: int) -> Epoch:
         start = perf_counter()
@@ -80,10 +78,17 @@ class Trainer:
         return total.item()
 
     def _score(self, development: Examples) -> tuple[float, float]:
+        """The F1 of raw texts is that of `annotate`, by character offsets."""
+        documents = development.documents
         with self.learner.averaged() as model:
-            predicted = tagger_of(model).tag(development.features or development.tokens)
+            tagger = tagger_of(model)
+            predicted = tagger.tag(development.features or development.tokens)
+            found = tagger.annotate([x.text for x in documents]) if documents else []
         scheme = development_scheme(model.spec)
         scores = scoring.score(development.tags, predicted, scheme=scheme, raw=scheme is None)
+        if documents:
+            spans = [[(x.start, x.end, x.type) for x in each.entities] for each in found]
+            return scores.accuracy, scoring.score_spans([x.spans for x in documents], spans).f1
         return scores.accuracy, scores.f1 if scheme else scores.accuracy
 
     def _save(self) -> None:

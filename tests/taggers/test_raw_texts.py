@@ -1,0 +1,107 @@
+"""Training on texts with spans: the score that is reported is the one that `annotate` gets."""
+
+import json
+import random
+
+import pytest
+
+from seqlabel_fast.corpus import Document
+from seqlabel_fast.scoring import score_spans
+from seqlabel_fast.segmentation import Segmenter, reaching
+from seqlabel_fast.taggers import train
+
+NAMES = ["Zorbin", "Maltek", "Quenal", "Trivan", "Olmax", "Berisol"]
+TEMPLATES = {
+    "line break": "Send to [{number} {name} St\nLeeds] now",
+    "number": "See ticket_[{number}] today",
+    "hyphen": "A [{name}]-induced rash",
+    "full stop": "We met in [Ft. {name}] again. It rained.",
+    "suffix": "Two [{name}]s left",
+    "letters": "id [{number}]x{name} found",
+}
+
+
+def documents(template, count=30, seed=0):
+    rng = random.Random(seed)
+    for _ in range(count):
+        marked = template.format(number=rng.randrange(10, 10**5), name=rng.choice(NAMES))
+        text = marked.replace("[", "").replace("]", "")
+        yield Document(text, [(marked.index("["), marked.index("]") - 1, "X")])
+
+
+def delivered(tagger, gold):
+    found = tagger.annotate([x.text for x in gold])
+    spans = [[(x.start, x.end, x.type) for x in each.entities] for each in found]
+    return score_spans([x.spans for x in gold], spans).f1
+
+
+def best_f1(folder):
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    return max(json.loads(line)["f1"] for line in lines)
+
+
+@pytest.mark.parametrize("template", TEMPLATES.values(), ids=TEMPLATES)
+def test_annotate_reaches_spans_that_the_default_rules_do_not(template):
+    tagger = train(list(documents(template)), model="crf", epochs=3, progress=False)
+    assert delivered(tagger, list(documents(template, 10, seed=1))) == 1
+
+
+def test_development_spans_decide_no_cut(tmp_path, seqlabel):
+    dev = [*documents("A [{name}] rash", 6), *documents(TEMPLATES["hyphen"], 2)]
+    corpus = list(documents("A [{name}] rash"))
+    tagger = train(corpus, dev=dev, out=tmp_path / "m", model="crf", epochs=3, progress=False)
+    assert best_f1(tmp_path / "m") == delivered(tagger, dev) < 0.9
+
+    records = (json.dumps({"text": x.text, "label": x.spans}) + "\n" for x in dev)
+    (tmp_path / "dev.jsonl").write_text("".join(records))
+    for name in "tagged.txt", "tagged.jsonl":
+        seqlabel("tag", tmp_path / "m", tmp_path / "dev.jsonl", "--output", tmp_path / name)
+        scores = json.loads(seqlabel("score", tmp_path / name, "--json").out)
+        assert scores["f1"] == pytest.approx(delivered(tagger, dev))
+
+
+def learnt(corpus):
+    return reaching(Segmenter(), [x.text for x in corpus], [x.spans for x in corpus])
+
+
+def test_a_few_careless_edges_do_not_shatter_words():
+    rest = " and a great many other words that nobody has marked at all"
+    corpus = [*documents("[{name}]" + rest, 97), Document("Zorbin" + rest, [(0, 5, "X")])]
+    assert learnt(corpus) == Segmenter()
+
+
+def test_words_lose_a_common_suffix_or_else_become_characters():
+    plain, plural = (list(documents(x, 10)) for x in ("One [{name}] left", TEMPLATES["suffix"]))
+    assert learnt(plain * 9 + plural).tokens("Two Zorbins") == ["Two", "Zorbin", "s"]
+    assert learnt(plain + plural).tokens("Two Zorbins") == list("Two Zorbins")
+
+
+def test_no_rule_spells_a_rare_word():
+    corpus = [Document("Kowalskiego left Qz. Today", [(0, 8, "X"), (17, 26, "X")])] * 2
+    segmenter = learnt([*corpus, *documents("A [{name}]")])
+    assert (segmenter.suffixes, segmenter.runs_on) == (set(), {"."})
+
+
+def test_a_model_of_unspaced_words_also_learns_how_annotate_cuts():
+    rng = random.Random(0)
+    names = ["".join(rng.sample("林小舟陈大河王明华李文山", 3)) for _ in range(60)]
+    corpus = [(["我们", "喜欢", x, "老师"], ["O", "O", "B-PER", "O"]) for x in names]
+    tagger = train(corpus, model="crf", epochs=3, progress=False)
+    assert [x.text for x in tagger.annotate(["我们喜欢山文李老师"])[0].entities] == ["山文李"]
+    assert tagger.tag([["我们", "喜欢", "山文李", "老师"]]) == [["O", "O", "B-PER", "O"]]
+
+
+def test_without_a_folder_nothing_is_left_and_nothing_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    corpus = list(documents(TEMPLATES["number"], 4))
+    assert train(corpus, model="crf", epochs=1, progress=False).labels == ("B-X", "O")
+    assert not list(tmp_path.glob("seqlabel*"))
+    with pytest.raises(ValueError, match="needs `out=`"):
+        train(corpus, resume=True)
+
+
+def test_spans_that_tags_cannot_hold_are_refused():
+    with pytest.raises(ValueError, match="overlap"):
+        train([Document("New York", [(0, 8, "X"), (4, 8, "Y")])])
+    with pytest.raises(ValueError, match="IO would merge"):
+        train([Document("Ana Bo", [(0, 3, "X"), (4, 6, "X")])], scheme="IO")
