@@ -91,6 +91,15 @@ def test_a_model_of_unspaced_words_also_learns_how_annotate_cuts():
     assert tagger.tag([["我们", "喜欢", "山文李", "老师"]]) == [["O", "O", "B-PER", "O"]]
 
 
+def test_a_word_that_comes_once_in_both_cuts_is_still_rare(tmp_path):
+    common = [(["我们", "喜欢", "北京"], ["O", "O", "B-LOC"])] * 4
+    for name in "Qzjw", "Vxkf":
+        corpus = [*common, (["我们", name], ["O", "B-LOC"])]
+        train(corpus, dev=common, out=tmp_path / name, model="crf", epochs=1, progress=False)
+    first, second = (x.read_bytes() for x in tmp_path.glob("*/*/vocabularies.safetensors"))
+    assert first == second
+
+
 def test_without_a_folder_nothing_is_left_and_nothing_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     corpus = list(documents(TEMPLATES["number"], 4))

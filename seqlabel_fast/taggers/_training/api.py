@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from seqlabel_fast import __version__
+from seqlabel_fast import __version__, schemes
 
 from .._devices import PRECISIONS, training_defaults, yielding_threads
 from .._models import Model, Recipe, Spec, architecture_of, model_class
@@ -20,7 +20,7 @@ from .._storage import OutputFolder, digest_of, load_model
 from .._tagger import Tagger
 from .development import hold_out, hold_out_documents, parted, repair_development
 from .distributed import join_processes
-from .examples import Examples, also_as_raw_text, repair
+from .examples import Examples, as_raw_text, is_unspaced, repair
 from .learner import Learner
 from .progress import Display
 from .sources import FilePath, Labelled, collect
@@ -140,6 +140,9 @@ def train(
                 network = initial.grown(spec, examples.tokens, examples.features)
             else:
                 network = kind.create(spec, examples.tokens, pretrained, examples.features)
+            if is_unspaced(examples, spec):
+                network, examples, development = _with_both_cuts(network, examples, development)
+                spec = network.spec
             if development:
                 network.check(development.features)
             del initial
@@ -206,8 +209,22 @@ def _prepared(
             characters=characters,
             any_scheme=initial is not None,
         )
-    examples, spec = also_as_raw_text(examples, spec)
     return examples, development, spec
+
+
+def _with_both_cuts(
+    network: Model, examples: Examples, development: Examples | None
+) -> tuple[Model, Examples, Examples | None]:
+    """The model also learns the sentences as `annotate` cuts them, and is scored by that."""
+    spec = network.spec
+    scheme = None if schemes.are_bare_types(spec.labels) else spec.scheme
+    recut = Examples([], [], documents=as_raw_text(examples, scheme)).cut(spec.segmenter(), scheme)
+    spec = replace(spec, labels=tuple(sorted({*spec.labels, *recut.labels()})))
+    if development and scheme and not development.documents:
+        development = development._replace(documents=as_raw_text(development, scheme))
+    both = Examples(examples.tokens + recut.tokens, examples.tags + recut.tags)
+    # The features of each cut are counted on their own, or no word would be rare.
+    return network.grown(spec, recut.tokens, ()), both, development
 
 
 def _initial_model(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
@@ -179,27 +179,25 @@ def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Se
     return reaching(segmenter, [x.text for x in documents], [x.spans for x in documents])
 
 
-def also_as_raw_text(examples: Examples, spec: Spec) -> tuple[Examples, Spec]:
-    """No rule finds all words of a script without spaces, so a model must learn both cuts."""
+def is_unspaced(examples: Examples, spec: Spec) -> bool:
+    """Whether its tokens are words that no rule finds in running text, as Chinese ones are."""
     counts, plain = Counter(chain(*examples.tokens)), Segmenter(unit=spec.segmenter().unit)
     words = [x for x in counts if x.isalpha() and not x.isascii()]
     parts = zip(words, plain.cut(words).to_lists(), strict=True)
     unspaced = sum(counts[word] for word, found in parts if len(found[0]) > 1)
-    if examples.features or unspaced <= _UNSPACED_SHARE * counts.total():
-        return examples, spec
+    return not examples.features and unspaced > _UNSPACED_SHARE * counts.total()
+
+
+def as_raw_text(examples: Examples, scheme: str | None) -> list[Document]:
+    """Sentences of such words. With no scheme, each word is a span of its tag's type."""
     documents = []
     for tokens, tags in zip(examples.tokens, examples.tags, strict=True):
-        gaps = [" " * (a[-1:] + b[:1]).isascii() for a, b in pairwise([*tokens, ""])]
-        spaced = [token + gap for token, gap in zip(tokens, gaps, strict=True)]
+        spaced = [a + " " * (a[-1:] + b[:1]).isascii() for a, b in pairwise([*tokens, ""])]
         starts = [0, *accumulate(map(len, spaced))]
-        are_types = spec.scheme is None or schemes.are_bare_types(spec.labels)
-        found = [(x, i, i + 1) for i, x in enumerate(tags)] if are_types else schemes.spans(tags)
-        spans = [(starts[a], starts[b], x) for x, a, b in found if starts[a] < starts[b]]
+        found = schemes.spans(tags) if scheme else [(x, i, i + 1) for i, x in enumerate(tags)]
+        spans: Any = [(starts[a], starts[b], x) for x, a, b in found if starts[a] < starts[b]]
         documents.append(Document("".join(spaced), spans))
-    both = examples._replace(documents=documents).cut(
-        spec.segmenter(), None if are_types else spec.scheme
-    )
-    return both, replace(spec, labels=tuple(sorted({*spec.labels, *both.labels()})))
+    return documents
 
 
 def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:
