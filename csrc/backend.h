@@ -5,6 +5,7 @@
 
 #include "operations.h"
 #include "taggers/tables.h"
+#include "taggers/tagging.h"
 
 namespace seqlabel {
 
@@ -75,6 +76,8 @@ struct Backend {
   Kernel<RecurrenceBackward> recurrence_backward = nullptr;
   Kernel<CrossEntropyWithGradient> cross_entropy_with_gradient = nullptr;
   Kernel<CrfSpans> crf_spans = nullptr;
+  Kernel<CrfEntities> crf_entities = nullptr;
+  Kernel<Linear> linear = nullptr;
 };
 
 // clang-format off

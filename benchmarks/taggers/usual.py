@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from seqlabel_fast.taggers._features import Bags, FeatureBatch
 from seqlabel_fast.taggers._models.model import Model
-from seqlabel_fast.taggers._models.network import Network
-from seqlabel_fast.taggers._models.paths import FEATURE_DROPOUT, WORD_DROPOUT, Deep, Wide
+from seqlabel_fast.taggers._models.network import FEATURE_DROPOUT, WORD_DROPOUT, Deep, Network, Wide
+from seqlabel_fast.taggers._models.tables import Bags, FeatureBatch
 
 
 def usual_paths(model: Model, *, sparse: bool) -> nn.ModuleList:

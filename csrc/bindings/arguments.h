@@ -325,7 +325,7 @@ inline py::object crf_decode(const Kernels& kernels, const py::tuple& items) {
   py::list paths(B);
   for (int64_t b = 0; b < B; ++b, tags += T) {
     int64_t length = 0;
-    for (int64_t t = 0; t < T; ++t) {  // closes up without a branch
+    for (int64_t t = 0; t < T; ++t) {  // compacts without a branch
       tags[length] = tags[t];
       length += tags[t] != kIgnoredTag;
     }

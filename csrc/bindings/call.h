@@ -150,11 +150,7 @@ class Call final : public Context {
   }
 
   void* allocate_bytes(int64_t count, int64_t times, size_t size) override {
-    int64_t bytes;
-    if (__builtin_mul_overflow(count, times, &bytes) ||
-        __builtin_mul_overflow(bytes, static_cast<int64_t>(size), &bytes) || bytes < 0) {
-      throw OutOfMemory("seqlabel_fast can't allocate memory: the workspace's size overflows");
-    }
+    const int64_t bytes = bytes_of(count, times, size);
 #ifndef SEQLABEL_EMULATED  // where the host stands in for the device
     if (device_.device_type == kDLCPU) return on_host_.allocate(bytes);
 #endif

@@ -1,5 +1,6 @@
 // The Python module: the backends that this machine can run, each with a method for each kernel.
 #include "arguments.h"
+#include "decoding.h"
 #include "recurrence.h"
 #include "tagging.h"
 
@@ -33,7 +34,6 @@ void connect(py::handle tensor_type, py::handle exchange, uintptr_t parallel_for
 
 // Fastest first.
 py::list cpu_backends() {
-  if (!torch.exchange) throw py::import_error("import seqlabel_fast, not its extension");
   py::list found;
   const auto offer = [&](const Backend& backend) { found.append(Kernels{&backend, kDLCPU}); };
 #ifdef SEQLABEL_AVX
@@ -54,7 +54,7 @@ void translate(std::exception_ptr error) {
   try {
     if (error) std::rethrow_exception(error);
   } catch (const OutOfMemory& failure) {
-    PyErr_SetString(torch.out_of_memory_error, failure.what());
+    PyErr_SetString(torch.exchange ? torch.out_of_memory_error : PyExc_MemoryError, failure.what());
   }
 }
 
@@ -99,7 +99,10 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
       .def("crf_paths_backward", bindings::crf_paths_backward)
       .def("crf_sample", bindings::crf_sample)
       .def("encode_text", bindings::encode_text)
-      .def("sum_text", bindings::sum_text)
+      .def("own_features", bindings::own_features)
+      .def("emissions", bindings::emissions)
+      .def("best_paths", bindings::best_paths)
+      .def("posteriors", bindings::posteriors)
       .def("make_bags", bindings::make_bags)
       .def("sum_bags", bindings::sum_bags)
       .def("sum_bags_backward", bindings::sum_bags_backward)

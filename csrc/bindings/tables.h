@@ -28,7 +28,7 @@ struct BagMaker {
     int32_t size = 0;
     for (int64_t n = 0; n < count; ++n) {
       const int32_t start = starts[n] = size, *line = lines + place_of(n) * columns;
-      for (int64_t j = 0; j < columns; ++j) {  // closes up without a branch
+      for (int64_t j = 0; j < columns; ++j) {  // compacts without a branch
         const int32_t row = rows[size] = line[j];
         size += (row != 0) & is_kept(n * columns + j);
       }

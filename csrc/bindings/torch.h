@@ -25,7 +25,8 @@ struct Torch {
 
 inline Torch torch;
 
-// Becomes torch.OutOfMemoryError, which programs that search for a batch size catch.
+// Becomes torch.OutOfMemoryError, which programs that search for a batch size catch, or without
+// PyTorch a MemoryError.
 struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

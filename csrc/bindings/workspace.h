@@ -16,6 +16,15 @@ namespace seqlabel {
 
 constexpr size_t kAlignment = 64;
 
+inline int64_t bytes_of(int64_t count, int64_t times, size_t size) {
+  int64_t bytes;
+  if (__builtin_mul_overflow(count, times, &bytes) ||
+      __builtin_mul_overflow(bytes, static_cast<int64_t>(size), &bytes) || bytes < 0) {
+    throw OutOfMemory("seqlabel_fast can't allocate memory: the workspace's size overflows");
+  }
+  return bytes;
+}
+
 // Faulting in fresh memory 4 kB at a time takes several times as long as a kernel takes to fill it.
 // This is only advice, which NumPy gives for its arrays too.
 inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {

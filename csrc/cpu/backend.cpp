@@ -35,6 +35,8 @@ const Backend backend{
     recurrent::backward,
     cross_entropy_with_gradient,
     crf_spans,
+    crf_entities,
+    recurrent::linear,
 };
 
 }  // namespace seqlabel::SEQLABEL_ISA

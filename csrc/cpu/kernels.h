@@ -11,6 +11,7 @@ void cross_entropy_with_gradient(const CrossEntropyWithGradient&, Context&);
 void crf_loss(const CrfLoss&, Context&);
 void crf_conditionals(const CrfConditionals&, Context&);
 void crf_spans(const CrfSpans&, Context&);
+void crf_entities(const CrfEntities&, Context&);
 void crf_expectation(const CrfExpectation&, Context&);
 void crf_entropy(const CrfEntropy&, Context&);
 void crf_viterbi(const CrfViterbi&, Context&);
@@ -33,6 +34,7 @@ void adagrad(const Adagrad&, Context&);
 namespace recurrent {
 void forward(const Recurrence&, Context&);
 void backward(const RecurrenceBackward&, Context&);
+void linear(const Linear&, Context&);
 }  // namespace recurrent
 
 }  // namespace seqlabel::SEQLABEL_ISA

@@ -102,8 +102,9 @@ def _layer(name: str, case: Case, device: torch.device) -> Results:
 
 def _tagger(case: Case, device: torch.device) -> Results:
     """The confidences of a tagger after a few steps, which take every kernel of its own."""
-    words = ["Ana", "left", "S\xe3o", "Paulo", "in", "1999", "\u5317\u4eac"] * case.shape[0]
-    tags = [str(place % case.shape[0]) for place in range(len(words))]
+    names = ["Ana", "left", "S\xe3o", "Paulo", "in", "1999", "\u5317\u4eac"] * case.shape[0]
+    words = [{"word": name, "first": name[0], "size": len(name)} for name in names]
+    tags = [f"B-{place % case.shape[0]}" for place in range(len(words))]
     pairs = [(words[start::8], tags[start::8]) for start in range(8)]
 
     def confidences() -> list[Tensor]:
@@ -111,7 +112,10 @@ def _tagger(case: Case, device: torch.device) -> Results:
             tagger = taggers.train(
                 pairs, out=out, dev=pairs, epochs=1, learning_rate=0.01, progress=False
             )
-        return [torch.tensor(x.confidences).log() for x in tagger.predict([words[:9], words[:2]])]
+        return [
+            torch.tensor([*x.confidences, *(span.confidence for span in x.spans)]).log()
+            for x in tagger.predict([words[:9], words[:2]])
+        ]
 
     actual = confidences()
     with use_backend("reference"):

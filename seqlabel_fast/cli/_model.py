@@ -45,14 +45,14 @@ ModelScheme = Annotated[
 def open_tagger(
     name: str, *, labels: str | None, scheme: str | None, device: str, output: Path | None
 ) -> "Tagger":
-    from seqlabel_fast.taggers import OutputFolder, Tagger
+    from seqlabel_fast.taggers import Tagger, is_part_of_model
 
     folder = Path(name)
     if not _is_pretrained(name):
         if labels or scheme:
             raise ValueError("--model-labels and --model-scheme are for Hugging Face models")
         tagger = Tagger.load(folder, device=device)
-        if output is not None and not is_standard(output) and OutputFolder(folder).owns(output):
+        if output is not None and not is_standard(output) and is_part_of_model(output, folder):
             raise ValueError(f"{output}: the output would overwrite the model; choose another file")
         return tagger
     for file in folder.glob("*"):

@@ -1,18 +1,13 @@
 """Ready-made taggers: train one on labelled sentences, keep it in a folder, and tag with it."""
 
-from seqlabel_fast.taggers._models import MODELS
-from seqlabel_fast.taggers._results import (
-    Annotation,
-    Entity,
-    PredictedSpan,
-    Prediction,
-    TaggedToken,
-)
-from seqlabel_fast.taggers._storage import ModelError
-from seqlabel_fast.taggers._storage import OutputFolder as OutputFolder  # for the commands
-from seqlabel_fast.taggers._tagger import Tagger
-from seqlabel_fast.taggers._tagger import knows_any as knows_any  # for the commands
-from seqlabel_fast.taggers._training import train
+from typing import TYPE_CHECKING
+
+from ._folder import ModelError
+from ._folder import is_part_of_model as is_part_of_model  # for the commands
+from ._results import Annotation, Entity, PredictedSpan, Prediction, TaggedToken
+from ._spec import MODELS
+from ._tagger import Tagger
+from ._tagger import knows_any as knows_any  # for the commands
 
 __all__ = [
     "MODELS",
@@ -25,3 +20,18 @@ __all__ = [
     "Tagger",
     "train",
 ]
+
+if TYPE_CHECKING:
+    from ._training import train
+else:
+
+    def __getattr__(name: str) -> object:
+        """Training needs PyTorch, and tagging on the CPU does not."""
+        if name != "train":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._training import train
+
+        return train
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

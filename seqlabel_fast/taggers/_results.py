@@ -1,6 +1,85 @@
-"""What `Tagger.predict` and `Tagger.annotate` give."""
+"""What `Tagger.predict` and `Tagger.annotate` give. Their lists are made when first read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from seqlabel_fast.segmentation import Cuts
+
+from ._decoding import Decoded, Decoder
+from ._spec import Indices
+
+_SHOWN_CHARACTERS, _SHOWN_ENTITIES = 40, 3  # in a repr
+
+
+class Arrays:
+    """The results of many sentences or texts. Item i has the tokens from `bounds[i]` on."""
+
+    def __init__(
+        self, decoder: Decoder, decoded: Decoded, bounds: Indices, cuts: Cuts | None = None
+    ) -> None:
+        self.labels, self.kinds, self.decoded, self._cuts = (
+            decoder.labels,
+            decoder.kinds,
+            decoded,
+            cuts,
+        )
+        self._bounds = bounds
+
+    def part(self, item: int) -> slice:
+        return slice(*self._bounds[item : item + 2].tolist())
+
+    def tokens(self, item: int, digits: int | None = None) -> list[list[Any]]:
+        """Their tags and confidences, and in a text their starts and ends."""
+        part, found, cuts = self.part(item), self.decoded, self._cuts
+        offsets = [] if cuts is None else [cuts.starts[part].tolist(), cuts.ends[part].tolist()]
+        confidences = found.confidences[part]
+        if digits is not None:
+            confidences = confidences.astype(float).round(digits)
+        return [self.labels[found.tags[part]].tolist(), confidences.tolist(), *offsets]
+
+    def spans(self, item: int) -> list[tuple[str, float, int, int]]:
+        """Each one's type, confidence and edges: in a text characters, and else tokens."""
+        spans, bounds = self._spans
+        return spans[bounds[item] : bounds[item + 1]]
+
+    @cached_property
+    def _spans(self) -> tuple[list[Any], list[int]]:
+        """Spans are few, so all are listed at once."""
+        tags, _, starts, stops, confidences, _ = self.decoded
+        if cuts := self._cuts:
+            edges = cuts.starts[starts], cuts.ends[stops - 1]
+        else:
+            bases = self._bounds[self._bounds.searchsorted(starts, "right") - 1]
+            edges = starts - bases, stops - bases
+        columns = (x.tolist() for x in (self.kinds[tags[starts]], confidences, *edges))
+        return list(zip(*columns, strict=True)), starts.searchsorted(self._bounds).tolist()
+
+
+Result = TypeVar("Result", bound="_Lazy")
+
+
+class _Lazy:
+    """A dataclass that may hold its place in `Arrays` instead of its fields, until one is read."""
+
+    _arrays: Arrays
+    _item: int
+
+    @classmethod
+    def _of(cls: type[Result], arrays: Arrays, item: int, **known: Any) -> Result:
+        result = cls.__new__(cls)
+        vars(result).update(known, _arrays=arrays, _item=item)
+        return result
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return vars(self).setdefault(name, getattr(self, f"_make_{name}")())
+
+        def __getstate__(self) -> dict[str, Any]:
+            return {x.name: getattr(self, x.name) for x in fields(self)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,12 +93,35 @@ class PredictedSpan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """A sentence's tags, the probability of each, and their spans. Plain tags have no spans."""
+class Prediction(_Lazy):
+    """A sentence's tags, the probability of each, and their spans. Plain tags have no spans.
+
+    `probabilities` is None unless asked for, and then has for each token those of all tags.
+    """
 
     tags: list[str]
     confidences: list[float]
     spans: list[PredictedSpan]
+    # A plain default would be an attribute of the class, and so never be made.
+    probabilities: list[dict[str, float]] | None = field(default_factory=lambda: None, repr=False)
+
+    def _make_tags(self) -> list[str]:
+        return self._arrays.tokens(self._item)[0]
+
+    def _make_confidences(self) -> list[float]:
+        return self._arrays.tokens(self._item)[1]
+
+    def _make_spans(self) -> list[PredictedSpan]:
+        return [
+            PredictedSpan(type=kind, start=start, stop=stop, confidence=confidence)
+            for kind, confidence, start, stop in self._arrays.spans(self._item)
+        ]
+
+    def _make_probabilities(self) -> list[dict[str, float]] | None:
+        if (marginals := self._arrays.decoded.marginals) is None:
+            return None
+        labels, rows = self._arrays.labels.tolist(), marginals[self._arrays.part(self._item)]
+        return [dict(zip(labels, row, strict=True)) for row in rows.tolist()]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -44,10 +146,64 @@ class Entity:
     confidence: float
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Annotation:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Annotation(_Lazy):
     """A text with its tokens and entities, in order. Plain tags have no entities."""
 
     text: str
     tokens: list[TaggedToken]
     entities: list[Entity]
+
+    def to_dict(self, *, tokens: bool = True, digits: int | None = None) -> dict[str, Any]:
+        """Its `text`, `entities` and `tokens` as JSON data, far faster than from the objects.
+
+        Args:
+            tokens: whether to have the tokens, which take most of the time and room.
+            digits: of each confidence; by default all.
+
+        Example:
+            >>> Annotation(text="Hi", tokens=[], entities=[]).to_dict(tokens=False)
+            {'text': 'Hi', 'entities': []}
+        """
+        found = {"text": self.text, "entities": self._dicts("entities", digits)}
+        return {**found, "tokens": self._dicts("tokens", digits)} if tokens else found
+
+    def __repr__(self) -> str:
+        entities = [f"{x['text']!r:.30} {x['type']}" for x in self._dicts("entities")]
+        shown = ", ".join(entities[:_SHOWN_ENTITIES] + ["..."] * (len(entities) > _SHOWN_ENTITIES))
+        text = self.text[:_SHOWN_CHARACTERS] + "..." * (len(self.text) > _SHOWN_CHARACTERS)
+        return f"Annotation({text!r}, entities=[{shown}])"
+
+    def _repr_html_(self) -> str:
+        from seqlabel_fast.scoring import highlighted
+
+        # With all the model's types, each has one colour in every text.
+        types = filter(None, self._arrays.kinds) if "_arrays" in vars(self) else ()
+        return highlighted(self.text, self.entities, types=types)
+
+    def _dicts(self, name: str, digits: int | None = None) -> list[dict[str, Any]]:
+        text, key = self.text, "tag" if name == "tokens" else "type"
+        if name in vars(self):  # the caller may have made or changed them
+            dicts = [{field: getattr(x, field) for field in x.__slots__} for x in vars(self)[name]]
+        else:
+            arrays, item = self._arrays, self._item
+            rows = (
+                zip(*arrays.tokens(item, digits), strict=True)
+                if key == "tag"
+                else arrays.spans(item)
+            )
+            dicts = [
+                {"text": text[start:end], "start": start, "end": end, key: label, "confidence": x}
+                for label, x, start, end in rows
+            ]
+            if key == "tag":  # which are rounded already
+                return dicts
+        for each in dicts if digits is not None else ():
+            each["confidence"] = round(each["confidence"], digits)
+        return dicts
+
+    def _make_tokens(self) -> list[TaggedToken]:
+        return [TaggedToken(**x) for x in self._dicts("tokens")]
+
+    def _make_entities(self) -> list[Entity]:
+        return [Entity(**x) for x in self._dicts("entities")]

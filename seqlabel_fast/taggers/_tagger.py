@@ -1,42 +1,46 @@
-"""Tag sentences with a trained model."""
+"""Tag sentences with a trained model. Only a transformer or a GPU makes it import PyTorch."""
 
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from seqlabel_fast import functional, schemes
 from seqlabel_fast.corpus import in_chunks
-from seqlabel_fast.segmentation import Offsets, Splitter
-from seqlabel_fast.taggers._annotation import annotations
-from seqlabel_fast.taggers._batches import tagging_batches
-from seqlabel_fast.taggers._devices import tagging_defaults, usable_device, yielding_threads
-from seqlabel_fast.taggers._entities import RunProbability, entity_probabilities
-from seqlabel_fast.taggers._features import (
+from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
+
+from ._cpu import cpu_kernels, in_threads
+from ._decoding import Decoded, Decoder
+from ._features import (
     OWN,
     WORD,
     Entries,
     GivenSentence,
     OwnFeatures,
     features_of,
+    refuse_table,
     words_and_features,
 )
-from seqlabel_fast.taggers._models import Network, Scorer, load_pretrained
-from seqlabel_fast.taggers._results import Annotation, PredictedSpan, Prediction
-from seqlabel_fast.taggers._storage import MANIFEST, load_model
+from ._folder import MANIFEST, load_model, load_weights, packed, unpacked
+from ._results import Annotation, Arrays, Prediction
+from ._spec import Block, Emitter, Floats, Indices, Located
+from ._weights import Weights
+
+if TYPE_CHECKING:
+    import torch
+
+    from ._models import Scorer
 
 Result = TypeVar("Result")
+Describer = Callable[[list[str]], GivenSentence]
 
-# Tokens sorted at once: enough to find sentences of like length, and little to hold in memory.
-_CHUNK_TOKENS = 50_000
-_MANY_TOKENS = 5_000  # which take long enough to hide the start of a few threads
+_CHUNK_CHARACTERS = 250_000  # of texts that are cut together
+_BLOCK_SCORES = 1 << 23  # at most, which with many tags makes a block's tokens fewer
+# `annotate` takes a longer sentence in pieces, each with a few more tokens to look ahead to.
+_PIECE_TOKENS, _AHEAD_TOKENS = 10_000, 100
 
 
 class Tagger:
@@ -51,6 +55,8 @@ class Tagger:
         feature_columns: the columns of the training file that held those, which are their keys.
         segmenter: how `annotate` cuts text. It may be replaced.
 
+    It pickles as its model folder's content, which every later release opens.
+
     Example:
         >>> from seqlabel_fast.taggers import train
         >>> _ = train([(["in", "Rome"], ["O", "B-LOC"])], out="places", model="crf", progress=False)
@@ -63,21 +69,18 @@ class Tagger:
             "a Tagger comes from Tagger.load(folder), Tagger.from_pretrained(name) or train(...)"
         )
 
-    def _set_model(self, model: Scorer) -> None:
-        self.name, self.labels, self.scheme = model.spec.name, model.spec.labels, model.spec.scheme
-        self.by_character = model.spec.by_character
-        self.has_features = model.spec.has_features
-        self.feature_columns = model.spec.feature_columns
-        self.segmenter = model.spec.segmenter()
-        self.label_set = model.spec.label_set
-        self._device = next(model.parameters()).device
-        self._model = model.eval()
-        self._score = model.for_tagging()
-        self._chain = _chain_of(model, self._device)
+    def _set_model(self, model: Emitter, device: str) -> None:
+        spec = model.spec
+        self.name, self.labels, self.scheme = spec.name, spec.labels, spec.scheme
+        self.by_character, self.has_features = spec.by_character, spec.has_features
+        self.feature_columns, self.label_set = spec.feature_columns, spec.label_set
+        self.segmenter = spec.segmenter()
+        self._model, self._device, self._decoder = model, device, Decoder(spec, model.chain())
+        self._block_tokens = min(model.block_tokens, _BLOCK_SCORES // len(spec.labels))
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, device: str | torch.device = "cpu"
+        cls, folder: str | os.PathLike[str], *, device: "str | torch.device" = "cpu"
     ) -> "Tagger":
         """Open a model folder. Raises `ModelError` if it is damaged or of a newer format.
 
@@ -85,9 +88,15 @@ class Tagger:
 
             tagger = Tagger.load("model", device="cuda")
         """
-        device = usable_device(device)
-        with tagging_defaults(device):
-            return tagger_of(load_model(Path(folder)).to(device), cls)
+        tagger = cls.__new__(cls)
+        tagger._open(Path(folder), str(device))
+        return tagger
+
+    def _open(self, folder: Path, device: str) -> None:
+        if device == "cpu" and (weights := load_weights(folder)):
+            self._set_model(weights, device)
+        else:
+            self._set_model(*_on_device(partial(load_model, folder), device))
 
     @classmethod
     def from_pretrained(
@@ -96,7 +105,7 @@ class Tagger:
         *,
         labels: Sequence[str] | None = None,
         scheme: str | None = None,
-        device: str | torch.device = "cpu",
+        device: "str | torch.device" = "cpu",
         **options: Any,
     ) -> "Tagger":
         """Any Hugging Face token classifier, decoded to the best path that its scheme allows.
@@ -117,10 +126,12 @@ class Tagger:
         """
         if Path(name_or_folder, MANIFEST).is_file():
             raise ValueError(f"{name_or_folder} is from `seqlabel train`; open it with Tagger.load")
-        device = usable_device(device)
-        with tagging_defaults(device):
-            model = load_pretrained(os.fspath(name_or_folder), labels, scheme, options)
-            return tagger_of(model.to(device), cls)
+        from ._models import load_pretrained
+
+        load = partial(load_pretrained, os.fspath(name_or_folder), labels, scheme, options)
+        tagger = cls.__new__(cls)
+        tagger._set_model(*_on_device(load, device))
+        return tagger
 
     def tag(self, sentences: Iterable[GivenSentence]) -> list[list[str]]:
         """The best tags for each sentence, which is a list of tokens: a tag for each token.
@@ -131,32 +142,52 @@ class Tagger:
 
             tagger.tag([["Ana", "left", "Oslo"], ["Hi"]])  # [["B-PER", "O", "B-LOC"], ["O"]]
         """
-        return self._map(sentences, self._tag, list)
 
-    def predict(self, sentences: Iterable[GivenSentence]) -> list[Prediction]:
+        def named(emissions: Floats, lengths: Indices) -> list[list[str]]:
+            tags = self._decoder.labels[self._decoder.tags(emissions, lengths)].tolist()
+            return [tags[a:b] for a, b in pairwise(_bounds(lengths).tolist())]
+
+        return self._map(named, sentences)
+
+    def predict(
+        self, sentences: Iterable[GivenSentence], *, probabilities: bool = False
+    ) -> list[Prediction]:
         """The same tags, with their confidences and spans: a `Prediction` for each sentence.
+
+        With `probabilities`, each also has every tag's probability for each token.
 
         Example::
 
             (prediction,) = tagger.predict([["Ana", "left", "Oslo"]])
             sure = [span for span in prediction.spans if span.confidence > 0.9]
         """
-        return self._map(sentences, self._predict, _no_prediction)
+
+        def predicted(emissions: Floats, lengths: Indices) -> list[Prediction]:
+            decoded = self._decoder.decode(
+                emissions, lengths, as_entities=False, keeps_marginals=probabilities
+            )
+            arrays = Arrays(self._decoder, decoded, _bounds(lengths))
+            return [Prediction._of(arrays, item) for item in range(len(lengths))]
+
+        return self._map(predicted, sentences)
 
     def annotate(
         self,
-        texts: Iterable[str],
+        texts: Iterable[str | None],
         *,
         split_words: Splitter | None = None,
         split_sentences: Splitter | None = None,
-        features: Callable[[list[str]], GivenSentence] | None = None,
+        features: Describer | None = None,
+        recall: float = 0.5,
     ) -> list[Annotation]:
         """The tokens and entities of each text, of any length, with offsets into that text.
 
         Args:
-            texts: strings, which `segmenter` cuts into sentences and tokens.
+            texts: strings, which `segmenter` cuts into sentences and tokens; None or NaN is empty.
             split_words, split_sentences: functions from a string to parts of it, which then do so.
             features: if the model `has_features`, from a sentence's words to a dict for each.
+            recall: its weight beside precision, between 0 and 1. At 0.9 a missed token costs
+                nine wrong ones, so a token joins an entity at a probability of about 10%.
 
         Returns:
             For N texts, N annotations, each with its `tokens` and `entities` in the text's order.
@@ -173,48 +204,112 @@ class Tagger:
                 "a function from a sentence's words to a dict for each"
             )
         self._model.check_entities()
+        decode = partial(self._decoder.decode, as_entities=True, odds=self._odds(recall))
+        chunks: list[tuple[list[str], Cuts, int]] = []
 
-        def split(text: str) -> list[list[Offsets]]:
-            found = self.segmenter.split(
-                text, split_words=split_words, split_sentences=split_sentences
-            )
-            return found if split_words else [self._model.regroup(text, x) for x in found]
+        def jobs() -> Iterator[Callable[[], Decoded]]:
+            for chunk in in_chunks(_checked(texts), len, _CHUNK_CHARACTERS):
+                cuts = self._model.cut(self.segmenter, chunk, split_words, split_sentences)
+                parts = _in_blocks(chunk, cuts, self._block_tokens)
+                chunks.append((chunk, cuts, len(parts)))
+                for part in parts:
+                    if len(part.lengths) == 1 and len(part.starts) > _PIECE_TOKENS:
+                        yield partial(Decoded.joined, self._in_pieces(decode, part, features))
+                    else:
+                        yield self._job(decode, self._block_of(part, features))
 
-        def predict(sentences: Iterable[list[str]]) -> list[Prediction]:
-            given = sentences if features is None else map(features, sentences)
-            return self._map(given, partial(self._predict, as_entities=True), _no_prediction)
-
-        return annotations(texts, split, predict)
+        decoded, found = iter(in_threads(jobs())), []
+        for chunk, cuts, count in chunks:
+            whole = Decoded.joined(list(islice(decoded, count)))
+            arrays = Arrays(self._decoder, whole, cuts.sentences[cuts.texts], cuts)
+            found += [Annotation._of(arrays, item, text=text) for item, text in enumerate(chunk)]
+        return found
 
     def __repr__(self) -> str:
         return f"Tagger({self.name!r}, {len(self.labels)} labels, scheme={self.scheme!r})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Later releases must read this, so it holds as few of our classes as it can."""
+        segmenter: Any = self.segmenter
+        state = {"segmenter": segmenter.to_json() if type(segmenter) is Segmenter else segmenter}
+        if hasattr(self._model, "save"):
+            return {**state, "device": self._device, "files": packed(self._model)}
+        return {**state, "device": self._device, "model": self._model}  # which has no such folder
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "files" in state:
+            with unpacked(state["files"]) as folder:
+                self._open(folder, state["device"])
+        else:
+            self._set_model(state["model"], state["device"])
+        saved = state["segmenter"]
+        self.segmenter = Segmenter.from_json(saved) if isinstance(saved, dict) else saved
+
+    def _odds(self, recall: float) -> float:
+        if not 0 < recall < 1:
+            raise ValueError(f"expected `recall=` between 0 and 1, such as 0.9, got {recall!r}")
+        if recall != 0.5 and self.scheme is None:
+            raise ValueError("`recall=` is for entities, but this model gives plain tags")
+        return recall / (1 - recall)
+
     def _map(
-        self,
-        sentences: Iterable[GivenSentence],
-        decode: Callable[[Tensor, list[int]], list[Result]],
-        empty: Callable[[], Result],
+        self, decode: Callable[[Floats, Indices], list[Result]], sentences: Iterable[GivenSentence]
     ) -> list[Result]:
+        parts = in_threads(self._job(decode, block) for block in self._blocks(sentences))
+        return [result for part in parts for result in part]
+
+    def _job(
+        self, decode: Callable[[Floats, Indices], Result], block: Block
+    ) -> Callable[[], Result]:
+        """What any thread may do. PyTorch has threads of its own, and so runs here and now."""
+        model = self._emitter()
+        model.check(block.features)
+        if isinstance(model, Weights):
+            return lambda: decode(model.emit(block), block.lengths)
+        return partial(decode, model.emit(block), block.lengths)
+
+    def _emitter(self) -> Emitter:
+        has_no_kernels = isinstance(self._model, Weights) and not cpu_kernels()
+        return self._in_pytorch if has_no_kernels else self._model
+
+    @cached_property
+    def _in_pytorch(self) -> Emitter:
+        from ._models import Network
+
+        return Network.of(cast(Weights, self._model)).eval()
+
+    def _in_pieces(
+        self, decode: Callable[..., Decoded], sentence: Located, features: Describer | None
+    ) -> list[Decoded]:
+        """So that memory is bounded. Where a piece ends depends on its spans, and cuts none."""
+        pieces, (texts, owners, _, starts, ends) = [], sentence
+        while len(starts):
+            size = min(len(starts), _PIECE_TOKENS + _AHEAD_TOKENS)
+            piece = Located(texts, owners, np.array([size]), starts[:size], ends[:size])
+            found = self._job(decode, self._block_of(piece, features))()
+            pieces.append(found if size == len(starts) else found.first(_PIECE_TOKENS))
+            starts, ends = starts[len(pieces[-1].tags) :], ends[len(pieces[-1].tags) :]
+        return pieces
+
+    def _block_of(self, located: Located, features: Describer | None) -> Block:
+        if features is None:
+            return Block(located.lengths, located)
+        block = _as_block([self._tokens(features(words)) for words in located.strings()])
+        for expected, found in zip(located.lengths, block.lengths, strict=True):
+            if found != expected:
+                raise ValueError(
+                    f"expected `features=` to give a dict for each of {expected} words, got {found}"
+                )
+        return block
+
+    def _blocks(self, sentences: Iterable[GivenSentence]) -> Iterator[Block]:
         if type(sentences) is not list and isinstance(sentences, str | Mapping):
             raise TypeError(
                 "expected a list of sentences, each a list of strings, such as [text.split()], "
                 f"got the {type(sentences).__name__} {sentences!r:.60}"
             )
-        results: list[Result] = []
-        for chunk in in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), _CHUNK_TOKENS):
-            columns = list(zip(*chunk, strict=True))[: 1 + self.has_features]
-            lengths = list(map(len, columns[0]))
-            found: dict[int, Result] = {}
-            if self.has_features:
-                self._model.check(columns[1])
-            threads = yielding_threads() if sum(lengths) >= _MANY_TOKENS else nullcontext()
-            with torch.inference_mode(), tagging_defaults(self._device), threads:
-                for indices in tagging_batches(lengths, self._model.tagging_tokens):
-                    emissions = self._score(*([x[index] for index in indices] for x in columns))
-                    decoded = decode(emissions, [lengths[index] for index in indices])
-                    found.update(zip(indices, decoded, strict=True))
-            results += [found[index] if size else empty() for index, size in enumerate(lengths)]
-        return results
+        chunks = in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), self._block_tokens)
+        return map(_as_block, chunks)
 
     def _tokens(self, sentence: GivenSentence) -> tuple[list[str], list[Entries]]:
         tokens, features = words_and_features(sentence, "each sentence")
@@ -235,114 +330,65 @@ class Tagger:
             )
         return tokens, features
 
-    def _best(self, emissions: Tensor, lengths: list[int], mask: Tensor | None) -> Tensor:
-        """(B, T) tags, of which no sentence's score is NaN or infinite."""
-        if self._chain:
-            tags, scores = functional.crf_viterbi(emissions, mask=mask, **self._chain)
-        else:
-            scores, tags = emissions.max(2)
-            if math.isfinite(scores.sum()):
-                return tags
-            scores = (scores if mask is None else scores.where(mask, 0)).sum(1, dtype=torch.float32)
-        for row, (length, score) in enumerate(zip(lengths, scores.tolist(), strict=True)):
-            if math.isfinite(score):
-                continue
-            if self._chain and emissions[row, :length].isfinite().all() and score < 0:
-                raise ValueError(
-                    f"no legal {self.scheme} sequence of the model's labels, "
-                    f"{schemes.listed(self.labels)}, has the length {length}; train it on "
-                    "sentences that also have O or spans of one token"
-                )
-            raise ValueError(
-                f"the model's scores for a sentence of {length} tokens are not finite; its weights "
-                "are damaged, or overflow in their precision or on the values of its features"
-            )
-        return tags
 
-    def _tag(self, emissions: Tensor, lengths: list[int]) -> list[list[str]]:
-        mask = _mask(emissions, lengths)
-        if self._chain:
-            with suppress(ValueError):  # whose cause `_best` then gives in a tagger's terms
-                paths = functional.crf_decode(emissions, mask=mask, **self._chain)
-                return self._names(paths, lengths)
-        return self._names(self._best(emissions, lengths, mask).tolist(), lengths)
-
-    def _predict(
-        self, emissions: Tensor, lengths: list[int], *, as_entities: bool = False
-    ) -> list[Prediction]:
-        """`as_entities`: a span's confidence also asks that the tags around it end it there."""
-        chain = {**self._chain, "mask": _mask(emissions, lengths)}
-        best = self._best(emissions, lengths, chain["mask"])
-        marginals = (
-            functional.crf_marginals(emissions, **chain) if self._chain else emissions.softmax(2)
-        )
-        paths = [path[:length] for path, length in zip(best.tolist(), lengths, strict=True)]
-        confidences = _probabilities(marginals.gather(2, best.clamp(min=0)[..., None])[..., 0])
-        marks = self.label_set.marks
-        spans = [schemes.spans([marks[x] for x in path]) if self.scheme else [] for path in paths]
-        places = [(b, x.start, x.stop) for b, found in enumerate(spans) for x in found]
-        measure: RunProbability = partial(functional.crf_span_probability, emissions, **chain)
-        if as_entities:
-            measure = partial(
-                entity_probabilities, measure, lengths=lengths, labels=marks, scheme=self.scheme
-            )
-        joint = iter(_probabilities(measure(best, places)) if places else [])
-        return [
-            Prediction(
-                tags=tags,
-                confidences=row[: len(tags)],
-                spans=[PredictedSpan(**x._asdict(), confidence=next(joint)) for x in found],
-            )
-            for tags, row, found in zip(
-                self._names(paths, lengths), confidences, spans, strict=True
-            )
-        ]
-
-    def _names(self, paths: list[list[int]], lengths: list[int]) -> list[list[str]]:
-        labels = self.labels
-        rows = zip(paths, lengths, strict=True)
-        return [[labels[tag] for tag in row[:length]] for row, length in rows]
-
-
-def tagger_of(model: Scorer, kind: type[Tagger] = Tagger) -> Tagger:
-    tagger = kind.__new__(kind)
-    tagger._set_model(model)
+def tagger_of(model: "Scorer") -> Tagger:
+    """It shares the model's weights, and so costs little."""
+    tagger = Tagger.__new__(Tagger)
+    tagger._set_model(model.for_tagging(), str(next(model.parameters()).device))
     return tagger
 
 
 def knows_any(tagger: Tagger, key: str, values: Iterable[str]) -> bool:
     """Whether a model that `has_features` has learnt any of these values of one."""
-    known = cast(Network, tagger._model).vocabularies[OWN]
+    known = cast(Weights, tagger._model).vocabularies[OWN]
     return bool(known.rows(OwnFeatures.of([[{key: list(values)}]]).keys).any())
 
 
-@torch.no_grad()
-def _chain_of(model: Scorer, device: torch.device) -> dict[str, Any]:
-    """The arguments of the CRF functions; none if each token's tag stands alone."""
-    transitions, constraints = model.transitions(), model.spec.constraints()
-    if transitions is None and constraints is None:
-        return {}
-    num_tags = len(model.spec.labels)
-    free = torch.zeros(num_tags, num_tags, dtype=torch.float32, device=device)
-    steps, start, end = transitions or (free, None, None)
-    return {
-        "transitions": steps,
-        "start_transitions": start,
-        "end_transitions": end,
-        "constraints": constraints,
-    }
+def _on_device(load: Callable[[], "Scorer"], name: "str | torch.device") -> tuple[Emitter, str]:
+    from ._devices import tagging_defaults, usable_device
+
+    device = usable_device(name)
+    with tagging_defaults(device):
+        return load().to(device).for_tagging(), str(device)
 
 
-def _no_prediction() -> Prediction:
-    return Prediction(tags=[], confidences=[], spans=[])
+def _checked(texts: Iterable[Any]) -> Iterator[str]:
+    if isinstance(texts, str | bytes | Mapping):
+        raise TypeError(f"expected a list of texts, such as [text], got {texts!r:.60}")
+    refuse_table(texts, "a list of texts")
+    for text in texts:
+        if isinstance(text, str):
+            yield text
+        elif (
+            text is None
+            or type(text).__name__ == "NAType"
+            or (isinstance(text, float) and text != text)
+        ):
+            yield ""  # as a data frame marks a missing one
+        else:
+            advice = "; for lists of tokens, call predict" if isinstance(text, list | tuple) else ""
+            raise TypeError(f"expected each text as a string, got {text!r:.60}{advice}")
 
 
-def _mask(emissions: Tensor, lengths: list[int]) -> Tensor | None:
-    if min(lengths) == emissions.shape[1]:
-        return None
-    is_real = np.arange(emissions.shape[1]) < np.array(lengths)[:, None]
-    return torch.from_numpy(is_real).to(emissions.device)
+def _in_blocks(texts: list[str], cuts: Cuts, size: int) -> list[Located]:
+    """At least one, of like sizes up to about `size`. A sentence that is too long stands alone."""
+    firsts, total = cuts.sentences, len(cuts.starts)
+    lengths = firsts[1:] - firsts[:-1]
+    owners = cuts.texts.searchsorted(np.arange(len(lengths)), "right") - 1
+    if total <= min(size, _PIECE_TOKENS):
+        return [Located(texts, owners, lengths, cuts.starts, cuts.ends)]
+    even = firsts.searchsorted(np.linspace(0, total, -(-total // size) + 1))
+    long = np.flatnonzero(lengths > _PIECE_TOKENS)
+    return [
+        Located(texts, owners[a:b], lengths[a:b], *(x[firsts[a] : firsts[b]] for x in cuts[:2]))
+        for a, b in pairwise(sorted({*even, *long, *long + 1}))
+    ]
 
 
-def _probabilities(values: Tensor) -> list[Any]:
-    return values.clamp(0, 1).tolist()
+def _as_block(sentences: list[tuple[list[str], list[Entries]]]) -> Block:
+    words = [words for words, _ in sentences]
+    return Block(np.array(list(map(len, words)), np.int64), words, [x for _, x in sentences])
+
+
+def _bounds(lengths: Indices) -> Indices:
+    return np.concatenate(([0], lengths.cumsum()))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import _seqlabel_fast as extension
+import numpy as np
 import pytest
 import torch
 
@@ -47,8 +48,11 @@ def slightly_wrong(kernel, *arguments, **keywords):
     for tensor, old in zip(tensors, before, strict=True):
         if not torch.equal(tensor, old):
             tensor.copy_(tensor * 1.001 if tensor.is_floating_point() else tensor.flip(-1))
+    if isinstance(result, np.ndarray):
+        return result[::-1].copy()
     if isinstance(result, tuple):  # of the taggers' arrays
-        return result[0], result[1][::-1].copy(), *result[2:]
+        first = result[0] * 1.001 if result[0].dtype == np.float32 else result[0]
+        return first, result[1][::-1].copy(), *result[2:]
     return [path[::-1] for path in result] if isinstance(result, list) else result
 
 

@@ -3,6 +3,7 @@ from functools import cache
 
 import pytest
 
+from seqlabel_fast import backend, use_backend
 from tests.cli.conftest import seqlabel  # noqa: F401
 from tests.taggers import sample
 
@@ -25,3 +26,9 @@ def trained(tmp_path_factory):
 def folder(trained, tmp_path):
     """A copy of a trained model."""
     return shutil.copytree(trained("crf"), tmp_path / "model")
+
+
+@pytest.fixture(params=[backend(), "reference"])
+def with_and_without_kernels(request):
+    with use_backend(request.param):
+        yield

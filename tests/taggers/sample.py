@@ -8,9 +8,9 @@ import torch
 
 from seqlabel_fast import taggers
 from seqlabel_fast.corpus import Reader
+from seqlabel_fast.taggers import _folder
+from seqlabel_fast.taggers._folder import checksum
 from seqlabel_fast.taggers._models.network import Network
-from seqlabel_fast.taggers._storage import model_folder
-from seqlabel_fast.taggers._storage.files import checksum
 from seqlabel_fast.taggers._training.examples import repair
 from seqlabel_fast.taggers._training.sources import collect
 
@@ -83,5 +83,5 @@ def weights_of(folder):
 def reseal(folder):
     """Make the checksums right again, so that only the content is at fault."""
     files = {x.name: checksum(x) for x in weights_of(folder).iterdir()}
-    name = weights_of(folder).rename(folder / model_folder._name(files)).name
+    name = weights_of(folder).rename(folder / _folder._name(files)).name
     edit_manifest(folder, sha256=files, weights=name)

@@ -110,6 +110,7 @@ class Table(Scorer):
         ("BMES", "B M E S"),
     ],
 )
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_an_entitys_confidence_is_that_of_exactly_that_entity(scheme, labels):
     model = Table(tuple(labels.split()), scheme)
     sentences = ["01234", "56789", "9753", "2468", "1111", "80", "3", "7"]
@@ -190,7 +191,7 @@ def test_a_model_with_features_takes_a_function_that_makes_them(tmp_path):
 
 @pytest.mark.parametrize(
     ("texts", "message"),
-    [("Oslo", r"such as \[text\]"), ([["Oslo"]], "call predict"), ([None], "got None")],
+    [("Oslo", r"such as \[text\]"), ([["Oslo"]], "call predict"), ([7.5], "got 7.5")],
 )
 def test_what_is_no_list_of_texts_is_refused(tagger, texts, message):
     with pytest.raises(TypeError, match=message):

@@ -11,7 +11,7 @@ import torch
 import seqlabel_fast as sf
 from seqlabel_fast.scoring import score
 from seqlabel_fast.taggers import MODELS, Tagger
-from seqlabel_fast.taggers._models.network import Network
+from seqlabel_fast.taggers._weights import Weights
 from tests.taggers.sample import DEV, TAGS, TEST, TOKENS, TRAIN
 
 
@@ -159,7 +159,7 @@ def test_bad_input_is_one_line(seqlabel, arguments, message):
 
 @pytest.mark.parametrize("command", ["train", "tag"])
 def test_running_out_of_memory_is_one_line(seqlabel, model, monkeypatch, command):
-    monkeypatch.setattr(Network, "transitions", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Weights, "emit", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     arguments = [TRAIN, "--out", "m", "-q"] if command == "train" else [model, TEST]
     assert seqlabel(command, *arguments) == (1, "", "seqlabel: error: out of memory\n")
 
@@ -195,7 +195,7 @@ def _blaming_the_file(*_):
     ids=["ours", "mmap", "C++", "loader", "wrapped"],
 )
 def test_running_out_of_memory_is_one_line_in_anyones_words(seqlabel, model, monkeypatch, fail):
-    monkeypatch.setattr(Network, "transitions", fail)
+    monkeypatch.setattr(Weights, "emit", fail)
     assert seqlabel("tag", model, TEST) == (1, "", "seqlabel: error: out of memory\n")
 
 

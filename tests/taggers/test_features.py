@@ -10,11 +10,8 @@ from hypothesis import strategies as st
 from seqlabel_fast import available_backends, use_backend
 from seqlabel_fast.taggers._batches import tagging_batches, training_batches
 from seqlabel_fast.taggers._devices import table_kernels
-from seqlabel_fast.taggers._features import Bags, Encoded
-from seqlabel_fast.taggers._features.spelling import Spellings
-from seqlabel_fast.taggers._features.text import CONTEXT, Text
-from seqlabel_fast.taggers._features.vocabulary import Vocabulary
-from seqlabel_fast.taggers._models.table import Table, TableAdagrad
+from seqlabel_fast.taggers._features import CONTEXT, Spellings, Text, Vocabulary
+from seqlabel_fast.taggers._models.tables import Bags, Encoded, Table, TableAdagrad
 
 words = st.lists(st.text("abAB1-中", min_size=1, max_size=9), min_size=1, max_size=12)
 # With letters that change their length in lower case or under NFKC, a NUL and half a pair.

@@ -7,8 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from seqlabel_fast.taggers import ModelError, OutputFolder, Tagger
-from seqlabel_fast.taggers._storage import model_folder
+from seqlabel_fast.taggers import ModelError, Tagger, _folder
+from seqlabel_fast.taggers._storage import OutputFolder
 from seqlabel_fast.taggers._tagger import tagger_of
 from tests.taggers.sample import (
     NETWORKS,
@@ -28,7 +28,7 @@ def test_a_loaded_model_gives_the_same_predictions_and_unpickles_nothing(
     tmp_path, monkeypatch, name
 ):
     network, _ = random_network(name)
-    model_folder.save_model(network, tmp_path)
+    _folder.save_model(network, tmp_path)
     assert {x.suffix for x in tmp_path.rglob("*") if x.is_file()} == {".json", ".safetensors"}
     for reader in ("torch.load", "pickle.load", "pickle.loads", "numpy.load"):
         monkeypatch.setattr(reader, None)
@@ -57,7 +57,10 @@ def test_a_manifest_saved_by_a_windows_editor_still_loads(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3, "labels": None}, "has format 3, but .* up to 2; upgrade"),
+        ({"format": 4, "labels": None}, "has format 4, but .* up to 3; upgrade"),
+        ({"temperature": 0}, "no temperature"),
+        ({"temperature": "2"}, "no temperature"),
+        ({"temperature": 2}, "no longer agrees"),
         ({"format": "1"}, "no format number"),
         ({"model": "gru"}, "unknown model 'gru'"),
         ({"model": "rnn"}, "does not hold the features of a rnn"),
@@ -136,14 +139,14 @@ def test_what_is_no_model_folder_is_told_from_a_damaged_one(folder):
 
 
 def test_a_model_replaced_while_it_loads_gives_the_new_one(folder, monkeypatch):
-    verify = model_folder._verify
+    verify = _folder._verify
 
     def replace_first(*arguments):
-        monkeypatch.setattr(model_folder, "_verify", verify)
-        model_folder.save_model(random_network("rnn")[0], folder)
+        monkeypatch.setattr(_folder, "_verify", verify)
+        _folder.save_model(random_network("rnn")[0], folder)
         verify(*arguments)
 
-    monkeypatch.setattr(model_folder, "_verify", replace_first)
+    monkeypatch.setattr(_folder, "_verify", replace_first)
     assert Tagger.load(folder).name == "rnn"
 
 

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 
 from seqlabel_fast.taggers import MODELS, ModelError, Tagger
-from seqlabel_fast.taggers._storage.model_folder import load_model, save_model
+from seqlabel_fast.taggers._folder import load_model, save_model
 from tests.hf import tiny
 from tests.taggers.sample import reseal, train, weights_of
 from tests.taggers.test_stored_models import STORED

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import OWN, Encoded, OwnFeatures, Vocabulary, features_of
+from seqlabel_fast.taggers._features import OWN, OwnFeatures, Vocabulary, features_of
+from seqlabel_fast.taggers._models import Network
+from seqlabel_fast.taggers._models.tables import Encoded
 from tests.taggers.sample import PAIRS, train
 from tests.taggers.test_resuming import interrupt
 
@@ -83,7 +85,7 @@ def test_each_kind_of_value_gives_the_features_that_python_crfsuite_makes():
 
 def test_a_feature_is_divided_by_its_largest_size_in_training(tmp_path):
     tokens = [{"small": 0.5, "large": np.int64(-40)}, {"large": np.float32(10), "b": "c"}]
-    network = train(tmp_path, [(tokens, ["A", "B"])] * 3, dev=None)._model
+    network = Network.of(train(tmp_path, [(tokens, ["A", "B"])] * 3, dev=None)._model)
     encoded = network.encode([[""]], [[{"small": 0.25, "large": 80}]])
     assert encoded.own.values.tolist() == pytest.approx([0.25 * 8**0.5, 2 * 8**0.5])
 

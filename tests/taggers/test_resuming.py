@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from seqlabel_fast.taggers import ModelError, Tagger
+from seqlabel_fast.taggers import ModelError, Tagger, _folder
 from seqlabel_fast.taggers._models.network import Network
-from seqlabel_fast.taggers._storage import files, model_folder
-from seqlabel_fast.taggers._storage.output_folder import CHECKPOINT, UNFINISHED
+from seqlabel_fast.taggers._storage import CHECKPOINT, UNFINISHED
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, metrics, outcome, train
 
@@ -54,7 +53,7 @@ def test_the_folder_as_it_stands_at_each_rename_loads_and_resumes(tmp_path, over
         return call
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_sync", copying(files._sync))
+        patch.setattr(_folder, "_sync", copying(_folder._sync))
         patch.setattr(Path, "replace", copying(Path.replace))
         train(folder, overwrite=overwrite, **data)
     has_model = [(copy / "tagger.json").exists() for copy in copies]
@@ -177,7 +176,7 @@ def test_a_run_without_its_checkpoint_is_called_that(tmp_path):
 def test_another_releases_run_is_called_that(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("seqlabel_fast.taggers._training.api.__version__", "0.0.9")
-        patch.setattr(model_folder, "WRITER", "seqlabel_fast 0.0.9")
+        patch.setattr(_folder, "WRITER", "seqlabel_fast 0.0.9")
         train(tmp_path / "ended")
         interrupt(tmp_path / "begun", 2)
     with pytest.raises(FileExistsError, match=r"of another release, seqlabel_fast 0\.0\.9"):

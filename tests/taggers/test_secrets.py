@@ -8,10 +8,9 @@ import pytest
 
 from seqlabel_fast.segmentation import Segmenter
 from seqlabel_fast.taggers import MODELS, Tagger
-from seqlabel_fast.taggers._features import Text
+from seqlabel_fast.taggers._features import Spellings, Text
 from seqlabel_fast.taggers._features.own import _key
-from seqlabel_fast.taggers._features.spelling import Spellings
-from seqlabel_fast.taggers._storage.output_folder import CHECKPOINT
+from seqlabel_fast.taggers._storage import CHECKPOINT
 from tests.hf import tiny
 from tests.taggers.sample import NETWORKS, PAIRS, edit_manifest, reseal, train, weights_of
 from tests.taggers.test_resuming import interrupt
@@ -72,7 +71,7 @@ def test_no_byte_of_a_folder_gives_a_secret_away(tmp_path, trained, monkeypatch,
     if name.startswith("bert"):
         options["encoder"] = tiny.save_encoder(tmp_path / "encoder")
     elif name == "vectors":
-        monkeypatch.setattr("seqlabel_fast.taggers._features.vectors.COMMON_WORDS", 1)
+        monkeypatch.setattr("seqlabel_fast.taggers._models.vectors.COMMON_WORDS", 1)
         lines = (f"{word} 1.0 2.0\n" for word in ["is", "number", *SECRETS])
         (tmp_path / "vectors").write_text("".join(lines), encoding="utf-8")
         options |= {"model": "rnn", "vectors": tmp_path / "vectors"}
@@ -121,7 +120,7 @@ def test_a_number_seen_once_teaches_its_shape(seqlabel):
 def test_the_largest_value_of_a_feature_is_not_stored_exactly(tmp_path):
     def scales(largest):
         pairs = [([{"amount": 1}, {"amount": largest}], ["A", "B"])] * 3
-        return train(tmp_path / str(largest), pairs, dev=None)._model.own_scales.tolist()
+        return train(tmp_path / str(largest), pairs, dev=None)._model.arrays["own_scales"].tolist()
 
     assert scales(731_902) == scales(728_455) != scales(500_000)
 

@@ -1,13 +1,15 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
-from seqlabel_fast import schemes, use_backend
+from seqlabel_fast import available_backends, schemes, use_backend
 from seqlabel_fast.scoring import score
 from seqlabel_fast.taggers import Prediction, Tagger
 from seqlabel_fast.taggers._models import Scorer, Spec
+from seqlabel_fast.taggers._spec import Block
 from seqlabel_fast.taggers._tagger import tagger_of
 from tests.taggers.sample import NETWORKS, OUTER_STATES, PAIRS, TAGS, TOKENS, random_network, train
 
@@ -42,11 +44,13 @@ def test_the_kernels_give_the_scores_of_pure_pytorch(name, count, tmp_path):
     lengths = torch.tensor(list(map(len, sentences)))
     real = torch.arange(max(lengths)) < lengths[:, None]
     with torch.no_grad():
-        ways = network.eval().score, network.for_tagging()
         with use_backend("reference"):
-            expected = ways[1](sentences)[real]
-        for way in ways:
-            torch.testing.assert_close(way(sentences)[real], expected)
+            expected = network.eval().score(sentences)[real]
+        torch.testing.assert_close(network.score(sentences)[real], expected)
+    block = Block(np.array([0, *lengths]), [[], *sentences])
+    for backend in available_backends()[:-2]:
+        with use_backend(backend):
+            torch.testing.assert_close(torch.tensor(network.for_tagging().emit(block)), expected)
 
 
 def test_threads_that_share_a_tagger_each_get_their_own_tags(trained):
@@ -63,9 +67,10 @@ def test_even_an_untrained_model_gives_legal_tags(name):
 
 
 @pytest.mark.parametrize("name", ["rnn", "bilstm-crf"])
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_confidences_are_those_of_all_legal_paths_listed(name):
     network, _ = random_network(name)
-    tagger, sentence = tagger_of(network), ["Ana", "Costa", "left", "Oslo"]
+    tagger, sentence = tagger_of(network.eval()), ["Ana", "Costa", "left", "Oslo"]
     labels = tagger.labels
     with torch.no_grad():
         emissions = network.emissions(network.collate(network.encode([sentence]), [0]))[0]
@@ -76,7 +81,10 @@ def test_confidences_are_those_of_all_legal_paths_listed(name):
     chances = (scores + start[paths[:, 0]] + end[paths[:, -1]]).softmax(0)
     best = paths[chances.argmax()]
 
-    (prediction,) = tagger.predict([sentence])
+    (prediction,) = tagger.predict([sentence], probabilities=True)
+    for tags, found in zip(paths.T, prediction.probabilities, strict=True):
+        expected = {x: chances[tags == tag].sum().item() for tag, x in enumerate(labels)}
+        assert found == pytest.approx(expected, abs=1e-6)
     assert prediction.tags == named[tuple(best.tolist())] == tagger.tag([sentence])[0]
     assert prediction.confidences == pytest.approx(
         (chances @ (paths == best).float()).tolist(), 1e-4
@@ -98,6 +106,7 @@ def test_plain_tags_have_no_spans_and_unknown_words_go_by_their_affixes(tmp_path
     assert 0.5 < verb.confidences[0] <= 1
 
 
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_odd_tokens_and_empty_sentences_keep_their_places(trained):
     tagger = Tagger.load(trained("bilstm-crf"))
     odd = [[], ["", " ", "\0", "\u0301", "\ud800", "İ" * 50, "\U0010ffff"], [], [""], ("a", "b")]
@@ -152,6 +161,7 @@ def test_the_callers_torch_settings_do_not_change_predictions(trained, name, sta
     assert found == predictions(folder)
 
 
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_a_sentence_with_no_legal_path_is_refused(tmp_path):
     tagger = train(tmp_path, [(["a", "b"], ["B-V", "E-V"])], dev=None)
     for call in tagger.tag, tagger.predict:
@@ -162,6 +172,7 @@ def test_a_sentence_with_no_legal_path_is_refused(tmp_path):
 @pytest.mark.parametrize("scheme", ["BIO", None])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("tag", [0, 2])
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_no_tags_come_from_scores_that_are_not_finite_except_in_padding(scheme, value, tag):
     class Damaged(Scorer):
         def __init__(self):

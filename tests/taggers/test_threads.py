@@ -7,11 +7,11 @@ import threading
 import pytest
 import torch
 
-from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._models.fused import Fused
+from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.integration.processes import output_of
-from tests.taggers.sample import TEST, TOKENS, train
+from tests.taggers.sample import TEST, train
+from tests.taggers.test_annotating import Table
 
 POLICY_AS_TORCH_LOADS = """
     import os, sys
@@ -29,7 +29,7 @@ POLICY_AS_TORCH_LOADS = """
 
 
 @pytest.mark.parametrize(
-    "arguments", [["train", "a", "--out", "m"], ["tag", "m", str(TEST)], ["annotate", "m"]]
+    "arguments", [["train", "a", "--out", "m"], ["tag", "m", str(TEST), "--device", "cuda"]]
 )
 def test_a_command_makes_threads_sleep_unless_the_user_chose(tmp_path, monkeypatch, arguments):
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
@@ -56,7 +56,8 @@ def test_long_calls_keep_more_threads_than_cpus_and_leave_none(tmp_path, monkeyp
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cpus))
     monkeypatch.setattr(Trainer, "run", counting(Trainer.run))
     train(tmp_path, epochs=1)
-    monkeypatch.setattr(Fused, "__call__", counting(Fused.__call__))
-    Tagger.load(tmp_path).tag([["Oslo"] * 50] * 100)
-    Tagger.load(tmp_path).tag(TOKENS[:1])
+    monkeypatch.setattr(Table, "score", counting(Table.score))
+    tagger = tagger_of(Table(("A", "B"), None))
+    tagger.tag([["1"] * 5000])
+    tagger.tag([["1"]])
     assert counts == [spare, spare, 0]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from seqlabel_fast import schemes, taggers, use_backend
 from seqlabel_fast.corpus import Reader
 from seqlabel_fast.scoring import score
-from seqlabel_fast.taggers._storage.history import Epoch, best_epoch, has_stalled
+from seqlabel_fast.taggers._storage import Epoch, best_epoch, has_stalled
 from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.development import hold_out
 from seqlabel_fast.taggers._training.distributed import Processes
@@ -347,7 +347,7 @@ def test_bad_options_and_data_are_refused_and_leave_no_folder(tmp_path, options,
 def test_the_bert_models_say_what_they_need(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="needs `encoder=`"):
         train(tmp_path, model="bert-crf")
-    monkeypatch.setattr("seqlabel_fast.taggers._models.catalogue.find_spec", lambda name: None)
+    monkeypatch.setattr("seqlabel_fast.taggers._models.find_spec", lambda name: None)
     with pytest.raises(ValueError, match=r"needs transformers: .*install .*\[hf\]"):
         train(tmp_path, model="bert-crf", encoder="x")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import read_vectors
-from seqlabel_fast.taggers._features.spelling import Spellings
+from seqlabel_fast.taggers._features import Spellings
+from seqlabel_fast.taggers._models.vectors import read_vectors
 from tests.taggers.sample import TRAIN, outcome, train
 from tests.taggers.test_resuming import interrupt
 
@@ -136,7 +136,7 @@ def test_a_file_that_is_cut_short_or_of_another_language_is_refused(tmp_path):
 
 
 def test_past_the_common_words_only_the_training_texts_common_ones_are_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("seqlabel_fast.taggers._features.vectors.COMMON_WORDS", 1)
+    monkeypatch.setattr("seqlabel_fast.taggers._models.vectors.COMMON_WORDS", 1)
     for content in (CLEAN, binary()):
         assert read(tmp_path, content, ["1999", "1999", "Oslo"]).any(1).tolist() == [
             True,

@@ -165,4 +165,11 @@ void forward(const Recurrence& call, Context& context) {
   });
 }
 
+void linear(const Linear& call, Context&) {
+  const FlushDenormals flushing;
+  const Matrix input = matrix_of(call.input), right = matrix_of(call.weight).transposed();
+  const Matrix bias{&call.bias.at<float>(), 1, right.columns, 0};
+  multiply({input, right, matrix_of(call.output), bias});
+}
+
 }  // namespace seqlabel::SEQLABEL_ISA::recurrent

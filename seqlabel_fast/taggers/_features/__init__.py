@@ -1,6 +1,5 @@
 """From tokens to the rows of the models' tables."""
 
-from .encoded import Bags, Encoded, FeatureBatch, packed, random_bytes
 from .own import (
     OWN,
     WORD,
@@ -11,9 +10,8 @@ from .own import (
     check_known,
     features_of,
     own_vocabulary,
+    refuse_table,
+    string_list,
     words_and_features,
 )
-from .spelling import forms
-from .text import CONTEXT, Sentences, Text, refuse_table, string_list
-from .vectors import read_vectors
-from .vocabulary import UNKNOWN, Vocabulary
+from .text import CONTEXT, UNKNOWN, Rows, Sentences, Spellings, Text, Vocabulary, forms

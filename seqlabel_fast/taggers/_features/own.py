@@ -1,8 +1,11 @@
-"""Users' own features: a dict for each token, in the form that sklearn-crfsuite takes."""
+"""Tokens as users give them: strings, or dicts of their own features as in sklearn-crfsuite.
+
+csrc/bindings/own.h reads the plain kinds of value faster.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from hashlib import blake2b
 from itertools import chain
 from numbers import Real
@@ -13,9 +16,8 @@ from numpy.typing import NDArray
 
 from seqlabel_fast.segmentation import MIN_COUNT, is_identifier
 
-from .spelling import Keys
-from .text import string_list
-from .vocabulary import Vocabulary
+from .._cpu import cpu_kernels
+from .text import Keys, Rows, Vocabulary
 
 OWN = "own"
 WORD = "word"  # the entry that holds the token's text
@@ -28,6 +30,36 @@ _LARGEST = 1e30  # which float32 holds with room to spare
 _WORTH = 16  # a token's own features weigh as much as so many built-in ones
 _SEPARATOR = re.compile("[:=]")  # between a feature's key and its value
 _ENOUGH_UNKNOWN = 100  # features, to show that a text is not described as the training text was
+
+
+def refuse_table(items: object, expected: str) -> None:
+    """A loop over a data frame gives the names of its columns."""
+    if hasattr(items, "columns"):
+        raise TypeError(
+            f"expected {expected}, got a whole {type(items).__name__}; take what is meant from "
+            "its columns, as in table['text']"
+        )
+
+
+def string_list(items: Any, name: str) -> list[str]:
+    """Refuse what would pass for one: a string's characters, a dict's keys, a set in any order."""
+    advice = "; split it into tokens" if isinstance(items, str) else ""
+    is_list = type(items) is list
+    if is_list or (isinstance(items, Iterable) and not isinstance(items, str | Mapping | Set)):
+        if not is_list:
+            refuse_table(items, f"{name} as a list of strings")
+        strings = list(items)
+        try:
+            "".join(strings)  # the fastest check of their types
+        except TypeError:
+            if all(isinstance(x, tuple) for x in strings):
+                advice = "; of (word, tag) pairs, pass only the words"
+        else:
+            return strings
+    raise TypeError(
+        f"expected {name} as a list of strings, "
+        f"got the {type(items).__name__} {items!r:.60}{advice}"
+    )
 
 
 def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries] | None]:
@@ -64,8 +96,9 @@ def _flattened(
             yield f"{prefix}{key}", float(value)
         elif isinstance(value, Mapping):
             yield from _flattened(value.items(), f"{prefix}{key}:", word)
-        elif isinstance(value, (list, tuple, set, frozenset)) and _are_strings(value):
-            yield from ((f"{prefix}{key}:{item}", 1.0) for item in sorted(value))
+        elif isinstance(value, list | tuple | Set) and all(isinstance(x, str) for x in value):
+            items = sorted(value) if isinstance(value, Set) else value
+            yield from ((f"{prefix}{key}:{item}", 1.0) for item in items)
         else:
             raise TypeError(
                 f"expected a string, number, bool, dict or list of strings for the feature "
@@ -74,27 +107,22 @@ def _flattened(
             )
 
 
-def _are_strings(items: Iterable[Any]) -> bool:
-    return all(isinstance(item, str) for item in items)
-
-
 class OwnFeatures(NamedTuple):
     """An entry for each feature of each token of a text, in the tokens' order."""
 
-    tokens: NDArray[np.intp]
+    starts: Rows  # (N + 1,): where each token's entries begin
     keys: Keys
     values: NDArray[np.float32]
 
     @classmethod
     def of(cls, features: Features) -> "OwnFeatures":
-        listed = list(map(features_of, chain.from_iterable(features)))
-        entries = list(chain.from_iterable(listed))
-        keys = {name: _key(name) for name in {name for name, _ in entries}}
-        return cls(
-            np.arange(len(listed)).repeat(list(map(len, listed))),
-            np.array([keys[name] for name, _ in entries], np.uint64),
-            np.array([value for _, value in entries], np.float32),
-        )
+        tokens = list(chain.from_iterable(features))
+        if kernels := cpu_kernels():
+            return cls(*kernels.own_features(tokens, _keyed))
+        listed = list(map(_keyed, tokens))
+        entries = np.array(list(chain(*listed)), [("key", np.uint64), ("value", np.float32)])
+        starts = np.cumsum([0, *map(len, listed)], dtype=np.int32)
+        return cls(starts, entries["key"].copy(), entries["value"].copy())
 
     def scales(self, vocabulary: Vocabulary) -> NDArray[np.float32]:
         """What to divide each feature's values by.
@@ -106,7 +134,7 @@ class OwnFeatures(NamedTuple):
         np.maximum.at(largest, vocabulary.rows(self.keys), np.abs(self.values))
         unit = 10 ** np.floor(np.log10(largest) - 1)
         largest = np.round(largest / unit) * unit  # to two digits, since it is stored
-        usual_count = max(len(self.tokens), 1) / max(len(np.unique(self.tokens)), 1)
+        usual_count = max(len(self.keys), 1) / max(int((np.diff(self.starts) > 0).sum()), 1)
         return largest * np.float32((usual_count / _WORTH) ** 0.5)
 
 
@@ -144,6 +172,10 @@ def check_known(features: Features, vocabulary: Vocabulary) -> None:
             f"the model knows none of these tokens' features, such as {unknown[0]!r:.60}; give "
             "them the columns or keys, and the kinds of value, that they had in training"
         )
+
+
+def _keyed(entries: Entries) -> list[tuple[int, float]]:
+    return [(_key(name), value) for name, value in features_of(entries)]
 
 
 def _family(name: str) -> str:

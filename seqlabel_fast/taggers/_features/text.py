@@ -1,21 +1,35 @@
-"""What the models read of a text. Stored models depend on every template and on their order.
+"""The built-in features as 64-bit hashes, and the vocabularies that give each a row of a table.
 
-csrc/taggers/features.h computes the same keys faster.
+Stored models hold these hashes, so no value computed here may ever change, nor the templates'
+order. csrc/taggers/features.h computes the same keys faster.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqlabel_fast.segmentation import MIN_COUNT
 
-from .spelling import Keys, Spellings, joined
-from .vocabulary import Vocabulary
-
 Sentences = Sequence[Sequence[str]]
+Rows = NDArray[np.int32]
+Keys = NDArray[np.uint64]  # 0 stands for a part that the word does not have
 
+# A longer word is known by its two ends, which bounds the memory for any token.
+_MAX_CHARACTERS = 24
+# Before normalising, which takes quadratic time in a run of combining marks.
+_MAX_RAW_CHARACTERS = 256
+_MAX_SHAPE_LENGTH = 8
+_OPENING, _CLOSING = 0x110000, 0x110001  # beyond Unicode
+# Odd, so that multiplying loses no bit. One joins characters and the other joins hashes.
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_JOINER = np.uint64(0xD6E8FEB86659FD93)
+_POWERS = np.cumprod(np.full(_MAX_CHARACTERS + 1, _BASE))
+# By Unicode category: capital, small, without case (marks too), digit.
+_KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Nd": "d"} | dict.fromkeys(["Lm", "Lo", "Mc", "Mn"], "c")
 _WINDOW = 2  # words on each side
 _LONGEST_NGRAM = 4
 # Among the distinct words. A rarer n-gram would give a word away after its dropout.
@@ -29,35 +43,157 @@ CONTEXT = "context"
 # The columns of each feature's keys that tell only the kinds of characters, and so spell no word.
 _SHAPE_COLUMNS = {"shape": [0], "spelling": [0, 3, 4], CONTEXT: [4, 5, 6, 7, 14]}
 
-
-def refuse_table(items: object, expected: str) -> None:
-    """A loop over a data frame gives the names of its columns."""
-    if hasattr(items, "columns"):
-        raise TypeError(
-            f"expected {expected}, got a whole {type(items).__name__}; take what is meant from "
-            "its columns, as in table['text']"
-        )
+UNKNOWN = 0  # the row of any key that is absent or was not seen in training
 
 
-def string_list(items: Any, name: str) -> list[str]:
-    """Refuse what would pass for one: a string's characters, a dict's keys, a set in any order."""
-    advice = "; split it into tokens" if isinstance(items, str) else ""
-    is_list = type(items) is list
-    if is_list or (isinstance(items, Iterable) and not isinstance(items, str | Mapping | Set)):
-        if not is_list:
-            refuse_table(items, f"{name} as a list of strings")
-        strings = list(items)
-        try:
-            "".join(strings)  # the fastest check of their types
-        except TypeError:
-            if all(isinstance(x, tuple) for x in strings):
-                advice = "; of (word, tag) pairs, pass only the words"
-        else:
-            return strings
-    raise TypeError(
-        f"expected {name} as a list of strings, "
-        f"got the {type(items).__name__} {items!r:.60}{advice}"
+class Vocabulary:
+    """`keys` rise strictly from 0, and each one's place is its row."""
+
+    def __init__(self, keys: Keys) -> None:
+        if keys.ndim != 1 or keys[:1].tolist() != [0] or (keys[1:] <= keys[:-1]).any():
+            raise ValueError("expected a vocabulary's keys to rise from 0")
+        self.keys = keys
+        # For the extension: hashes spread evenly, so their top bits nearly always give their place.
+        bits = len(keys).bit_length() + 1
+        counts = np.bincount((keys >> np.uint64(64 - bits)).view(np.int64), minlength=1 << bits)
+        self._first = np.minimum(counts.cumsum() - counts, len(keys) - 1).astype(np.int32)
+
+    @classmethod
+    def fit(
+        cls,
+        keys: Keys,
+        limit: int | None = None,
+        times: NDArray[np.intp] | None = None,
+        min_count: int = 1,
+    ) -> "Vocabulary":
+        """Of the keys that occur `min_count` times, and among those the `limit` commonest.
+
+        Each of `keys` stands for as many occurrences as `times` has in its place; by default one.
+        """
+        distinct, places = np.unique(keys.ravel(), return_inverse=True)
+        counts = np.bincount(places, None if times is None else times.ravel())
+        is_kept = (distinct != 0) & (counts >= min_count)
+        distinct, counts = distinct[is_kept], counts[is_kept]
+        if limit is not None and len(distinct) > limit:
+            distinct = np.sort(distinct[np.argsort(-counts, kind="stable")[:limit]])
+        return cls(np.concatenate([np.zeros(1, np.uint64), distinct]))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __contains__(self, key: int) -> bool:
+        return int(self.keys[self.keys[:-1].searchsorted(np.uint64(key))]) == key
+
+    def __or__(self, other: "Vocabulary") -> "Vocabulary":
+        return Vocabulary(np.union1d(self.keys, other.keys))
+
+    def rows(self, keys: Keys) -> Rows:
+        places = self.keys[:-1].searchsorted(keys)
+        return (places * (self.keys[places] == keys)).astype(np.int32)
+
+
+def joined(*parts: Keys) -> Keys:
+    """One hash for several in order."""
+    result = parts[0] * _JOINER
+    for part in parts[1:]:
+        result = (result + part) * _JOINER
+    return result
+
+
+class Spellings:
+    """Each result has a row for each of W words. Parts are those of the lower-cased word."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = list(map(_normal, words))
+
+    @cached_property
+    def characters(self) -> Keys:
+        """(W, the longest length), padded with zeros."""
+        return _code_points([word.lower() for word in self._words])
+
+    @cached_property
+    def lengths(self) -> NDArray[np.intp]:
+        return np.count_nonzero(self.characters, axis=1)
+
+    @cached_property
+    def lower(self) -> Keys:
+        return _whole(self.characters)
+
+    @cached_property
+    def cased(self) -> Keys:
+        return _whole(_code_points(self._words))
+
+    @cached_property
+    def shape(self) -> Keys:
+        """The kinds of character with repeats merged: `Xx-d` for `Covid-19`."""
+        kinds = _code_points([word.translate(_AS_KINDS) for word in self._words])
+        kinds[:, 1:] *= kinds[:, 1:] != kinds[:, :-1]
+        return (kinds * _POWERS[(kinds != 0).cumsum(1) - 1]).sum(1)
+
+    @cached_property
+    def sized_shape(self) -> Keys:
+        return joined(self.shape, np.minimum(self.lengths, _MAX_SHAPE_LENGTH).astype(np.uint64))
+
+    def prefixes(self, longest: int) -> Keys:
+        """(W, longest), shortest first."""
+        return self._affixes(np.arange(longest)[None])
+
+    def suffixes(self, longest: int) -> Keys:
+        return self._affixes(self.lengths[:, None] - 1 - np.arange(longest))
+
+    def ngrams(self, longest: int) -> Keys:
+        """Every run of up to `longest` characters of the word between two boundary marks."""
+        count, width = self.characters.shape
+        marked = np.zeros((count, width + 2), np.uint64)
+        marked[:, 0] = _OPENING
+        marked[:, 1:-1] = self.characters
+        marked[np.arange(count), self.lengths + 1] = _CLOSING
+        runs = [marked * _BASE]
+        for size in range(1, longest):
+            last = marked[:, size:]
+            runs.append((runs[-1][:, :-1] + last) * _BASE * (last != 0))
+        return np.concatenate(runs, axis=1)
+
+    def _affixes(self, places: NDArray[np.intp]) -> Keys:
+        longest = places.shape[1]
+        inside = np.clip(places, 0, self.characters.shape[1] - 1)
+        hashes = (np.take_along_axis(self.characters, inside, 1) * _POWERS[:longest]).cumsum(1)
+        return hashes * (np.arange(longest) < self.lengths[:, None])
+
+
+def forms(word: str) -> tuple[str, str, str]:
+    """For the extension, which knows only ASCII: the word, its lower case and its kinds."""
+    normal = _normal(word)
+    return normal, normal.lower(), normal.translate(_AS_KINDS)
+
+
+def _normal(word: str) -> str:
+    return unicodedata.normalize(
+        "NFKC", word if len(word) <= _MAX_RAW_CHARACTERS else _ends(word, _MAX_RAW_CHARACTERS)
     )
+
+
+def _ends(word: str, size: int) -> str:
+    return word[: size // 2] + word[-size // 2 :]
+
+
+class _Kinds(dict[int, str]):
+    """For `str.translate`: letters and digits by their kind, and any other character as itself."""
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, _KINDS.get(unicodedata.category(chr(code)), chr(code)))
+
+
+_AS_KINDS = _Kinds()
+
+
+def _code_points(words: list[str]) -> Keys:
+    clipped = [x if len(x) <= _MAX_CHARACTERS else _ends(x, _MAX_CHARACTERS) for x in words]
+    return np.array(clipped, dtype=str)[:, None].view(np.uint32).astype(np.uint64)
+
+
+def _whole(characters: Keys) -> Keys:
+    return np.matmul(characters, _POWERS[: characters.shape[1]])
 
 
 class Text:

@@ -1,62 +1,26 @@
-"""What the trainer, the tagger and the folder need of a model."""
+"""The models that PyTorch runs: what a tagger and the trainer need of them."""
 
 import json
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from seqlabel_fast import CRF, Constraints, schemes
-from seqlabel_fast.segmentation import Offsets, Segmenter
+from seqlabel_fast import CRF
 
+from .._batches import tagging_batches
+from .._devices import tagging_defaults, yielding_threads
 from .._features import Features, Sentences
-from .architectures import Architecture, architecture_of
+from .._spec import Block, Emitter, Floats, Indices, Located, Spec
 
-MAX_LABELS = 2000  # more are words by mistake, and would take hours
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A model's name and its labels in order of their ids. Plain tags have no scheme."""
-
-    name: str
-    labels: tuple[str, ...]
-    scheme: str | None
-    by_character: bool = False  # whether the tokens that it learnt from were characters
-    has_features: bool = False  # whether they came with users' own features
-    feature_columns: tuple[str, ...] = ()  # the columns of a file that those were read from
-    segmentation: Mapping[str, Any] | None = None  # how raw text is cut for it, as JSON data
-    # Whether release 0.1.0 saved it, which kept rare words, and labels that no path can hold.
-    is_from_0_1: bool = field(default=False, compare=False)
-
-    @property
-    def architecture(self) -> Architecture:
-        return architecture_of(self.name)
-
-    @cached_property
-    def label_set(self) -> schemes.LabelSet:
-        return schemes.LabelSet(
-            self.labels, self.scheme and schemes.detect_scheme(self.labels, self.scheme)
-        )
-
-    def ids_of(self, labels: Sequence[str]) -> Tensor:
-        return torch.tensor(list(map(self.labels.index, labels)))
-
-    def constraints(self) -> Constraints | None:
-        if not self.is_from_0_1:
-            self.label_set.check_usable()
-        return Constraints(*self.label_set.moves()) if self.scheme else None
-
-    def segmenter(self) -> Segmenter:
-        if self.segmentation is not None:
-            return Segmenter.from_json(self.segmentation)
-        return Segmenter(unit="characters" if self.by_character else "words")
+_MANY_TOKENS = 5_000  # which take long enough to hide the start of a few threads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,24 +46,15 @@ class Transitions(NamedTuple):
         return cls(crf.transitions, crf.start_transitions, crf.end_transitions)
 
 
-class Scorer(nn.Module, ABC):
+class Scorer(nn.Module, Emitter):
     """Scores the tags of B sentences, each of at least one token and right-padded to T tokens."""
 
+    block_tokens = 50_000  # enough to find sentences of like length for each batch
     tagging_tokens = 2048  # in a batch, with its padding
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-
-    def check_entities(self) -> None:
-        """Raise `ValueError` if it cannot tell which of its tags mark entities."""
-
-    def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
-        """The tokens of a sentence of raw text, with any made one that it cannot score apart."""
-        return tokens
-
-    def check(self, features: Features) -> None:
-        """Raise `ValueError` for users' features that it could score only blindly."""
 
     @abstractmethod
     def score(self, sentences: Sentences) -> Tensor:
@@ -109,9 +64,26 @@ class Scorer(nn.Module, ABC):
     def transitions(self) -> Transitions | None:
         """Those to decode with, or None if the emissions are each token's logits."""
 
-    def for_tagging(self) -> Callable[..., Tensor]:
-        """`score` or a quicker way to it, in evaluation mode and without gradients."""
-        return self.score
+    def for_tagging(self) -> Emitter:
+        """Itself, or a quicker form that shares its weights."""
+        return self.eval()
+
+    def emit(self, block: Block) -> Floats:
+        words = block.words.strings() if isinstance(block.words, Located) else block.words
+        columns: Any = [words, block.features] if self.spec.has_features else [words]
+        lengths, firsts = block.lengths.tolist(), (block.lengths.cumsum() - block.lengths).tolist()
+        emissions = np.empty((sum(lengths), len(self.spec.labels)), np.float32)
+        threads = yielding_threads() if len(emissions) >= _MANY_TOKENS else nullcontext()
+        with torch.inference_mode(), tagging_defaults(next(self.parameters()).device), threads:
+            for batch in tagging_batches(lengths, self.tagging_tokens):
+                scores = self.score(*([column[i] for i in batch] for column in columns))
+                for i, rows in zip(batch, as_array(scores), strict=True):
+                    emissions[firsts[i] : firsts[i] + lengths[i]] = rows[: lengths[i]]
+        return emissions
+
+    def chain(self) -> list[Floats] | None:
+        with torch.no_grad(), tagging_defaults(next(self.parameters()).device):
+            return list(map(as_array, self.transitions() or ())) or None
 
 
 class Model(Scorer):
@@ -178,8 +150,13 @@ class Model(Scorer):
         return 1.0
 
 
+def as_array(values: Tensor) -> Floats:
+    """In float32 on the CPU, and then in the same memory."""
+    return values.detach().cpu().float().numpy()
+
+
 @torch.no_grad()
-def inherit_by_tag(new: nn.Module, old: nn.Module, tags: Tensor) -> None:
+def inherit_by_tag(new: nn.Module, old: nn.Module, tags: Indices) -> None:
     """For a last layer or a CRF. `tags` has the new id of each old tag."""
     for name, weight in new.named_parameters():
         weight[(tags[:, None], tags) if name == "transitions" else tags] = getattr(old, name)

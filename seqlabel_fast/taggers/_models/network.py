@@ -1,23 +1,27 @@
-"""The models that need no pretrained encoder: a wide path, a deep path, or both."""
+"""The models that need no pretrained encoder: a wide path, a deep path, or both.
 
-from collections.abc import Callable, Sequence
+This form is trained, and tags on a GPU. `Weights` tags on the CPU.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.optim import Adam, Optimizer
 
-from seqlabel_fast import CRF, masked_cross_entropy
+from seqlabel_fast import CRF, LSTM, RNN, masked_cross_entropy
 from seqlabel_fast.segmentation import countable
 
 from .._devices import table_kernels
 from .._features import (
+    CONTEXT,
     OWN,
-    Encoded,
-    FeatureBatch,
+    UNKNOWN,
     Features,
     OwnFeatures,
     Sentences,
@@ -25,14 +29,17 @@ from .._features import (
     Vocabulary,
     check_known,
     own_vocabulary,
-    read_vectors,
 )
-from .fused import Fused
-from .model import Model, Recipe, Spec, Transitions, inherit_by_tag
-from .paths import DEEP_FEATURES, WIDE_FEATURES, Deep, Wide, Widths, padded
-from .table import Table, TableAdagrad
+from .._spec import Emitter, Indices, Spec
+from .._weights import DEEP_FEATURES, OWN_REACH, WIDE_FEATURES, Weights, feature_names
+from .model import Model, Recipe, Transitions, as_array, inherit_by_tag
+from .tables import Encoded, FeatureBatch, Table, TableAdagrad, random_bytes
+from .vectors import read_vectors
 
-_WIDTHS = Widths(word=64, ngrams=64, shape=16, hidden=100, own=32)
+FEATURE_DROPOUT = 0.3
+WORD_DROPOUT = 0.25
+# For dropout: (256, 8), each bit of a byte as 0 or 2.
+_FACTORS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 # Of each wide table. With hundreds of tags, only the commonest features fit.
 _MAX_WEIGHTS = 1 << 24
 # Learning rates, as multiples of the one that users set.
@@ -40,8 +47,120 @@ _TRANSITION_RATE = 10 / 3
 _TABLE_RATE = 100 / 3
 _TABLE_EPS = {"wide": 1e-2, "deep": 1e-4}
 
-_WEIGHTS = "weights.safetensors"
-_VOCABULARIES = "vocabularies.safetensors"
+
+class Widths(NamedTuple):
+    """Of the deep path. A stored model has its own, which are read from its weights."""
+
+    word: int = 64
+    ngrams: int = 64
+    shape: int = 16
+    hidden: int = 100  # in each direction
+    own: int = 32  # if it has users' own features
+
+
+class Wide(nn.Module):
+    """A weight for each sparse feature and tag, as in a classic CRF."""
+
+    def __init__(self, sizes: Mapping[str, int], num_tags: int) -> None:
+        super().__init__()
+        self.tables = nn.ModuleDict({x: Table(sizes[x], num_tags, std=0) for x in WIDE_FEATURES})
+        if OWN in sizes:
+            self.tables[OWN] = Table(sizes[OWN] * (2 * OWN_REACH + 1), num_tags, std=0)
+
+    def forward(self, batch: FeatureBatch) -> Tensor:
+        dropout = FEATURE_DROPOUT * self.training
+        spelling, context, *own = self.tables.values()
+        sums = context(batch.known(CONTEXT, dropout))
+        sums += spelling(batch.known("spelling", dropout))
+        for table in own:
+            sums += table(batch.own(OWN_REACH, dropout))
+        return sums / (1 - dropout) if dropout else sums
+
+    @torch.no_grad()
+    def inherit(self, old: "Wide", rows: Mapping[str, Tensor], tags: Indices) -> None:
+        """`rows` and `tags` say where each of the old ones is now. What is new weighs nothing."""
+        for name, table in old.tables.items():
+            weights = torch.unflatten(cast(Tensor, table.weight), 0, (len(rows[name]), -1))
+            places = torch.arange(weights.shape[1])
+            new = torch.unflatten(cast(Tensor, self.tables[name].weight), 0, (-1, len(places)))
+            new[rows[name][:, None, None], places[:, None], tags] = weights
+
+
+class Deep(nn.Module):
+    """Embeddings of the word, its character n-grams and its shape, then a recurrent layer."""
+
+    own: Table | None
+
+    def __init__(
+        self,
+        sizes: Mapping[str, int],
+        num_tags: int,
+        widths: Widths,
+        vectors: Tensor | None,
+        *,
+        bilstm: bool,
+    ) -> None:
+        super().__init__()
+        self.word = Table(sizes["word"], widths.word, std=0.05)
+        self.ngrams = Table(sizes["ngrams"], widths.ngrams, std=0.05)
+        self.shape = Table(sizes["shape"], widths.shape, std=0.3)
+        # Fixed, so that the words unseen in training stay in step with the rest. Not a buffer,
+        # which DistributedDataParallel would send to every process at every step.
+        self.vectors = None if vectors is None else nn.Parameter(vectors, requires_grad=False)
+        width = widths.word + widths.ngrams + widths.shape
+        width += 0 if vectors is None else vectors.shape[1]
+        self.own = Table(sizes[OWN], widths.own, std=0.1) if OWN in sizes else None
+        width += widths.own * (OWN in sizes)
+        self.recurrence = (LSTM if bilstm else RNN)(width, widths.hidden, bidirectional=bilstm)
+        self.output = nn.Linear(widths.hidden * (1 + bilstm), num_tags)
+
+    def forward(self, batch: FeatureBatch) -> Tensor:
+        inputs = self._dropout(self._embed(batch))
+        # Many processors have no LSTM in 16 bits, and torch does not fall back.
+        with torch.autocast("cpu", enabled=False):
+            if batch.step_sizes is None:
+                states = self.recurrence(inputs)[0]
+            else:
+                packed = PackedSequence(inputs, torch.from_numpy(batch.step_sizes))
+                states = self.recurrence(packed)[0].data
+        return self.output(self._dropout(states))
+
+    @torch.no_grad()
+    def inherit(self, old: "Deep", rows: Mapping[str, Tensor], tags: Indices) -> None:
+        """As `Wide.inherit`. A new word or shape begins as the unknown one, which it was."""
+        self.word.weight[:] = old.word.weight[UNKNOWN]
+        self.shape.weight[:] = old.shape.weight[UNKNOWN]
+        self.ngrams.weight.zero_()
+        for name, table in old.named_children():
+            if isinstance(table, Table):
+                getattr(self, name).weight[rows[name]] = table.weight
+        for name, weight in old.recurrence.named_parameters():
+            # Users' own features come last in the input, so that a model can gain them.
+            getattr(self.recurrence, name)[..., : weight.shape[-1]] = weight
+        inherit_by_tag(self.output, old.output, tags)
+
+    def _embed(self, batch: FeatureBatch) -> Tensor:
+        ngrams = batch.known("ngrams", FEATURE_DROPOUT * self.training, balanced=True)
+        parts = [
+            self.word(batch.one("word", WORD_DROPOUT * self.training)),
+            self.ngrams(ngrams),
+            self.shape(batch.one("shape")),
+        ]
+        if self.vectors is not None:
+            cased, lower = batch.rows("vectors").T
+            parts.append(_select(self.vectors, np.where(cased == UNKNOWN, lower, cased)))
+        if self.own is not None:
+            parts.append(self.own(batch.own()))
+        return torch.cat(parts, dim=1)
+
+    def _dropout(self, values: Tensor) -> Tensor:
+        """Dropout at one half, which on the CPU needs only a random bit for each value."""
+        if not self.training:
+            return values
+        if not values.is_cpu:
+            return nn.functional.dropout(values, 0.5)
+        factors = _FACTORS.take(random_bytes(-(-values.numel() // 8)), axis=0).ravel()
+        return values * torch.from_numpy(factors[: values.numel()]).view_as(values).to(values.dtype)
 
 
 class Network(Model):
@@ -96,7 +215,7 @@ class Network(Model):
         vocabularies, vectors = _vocabularies(spec, sentences, features), None
         if pretrained is not None:
             vocabularies["vectors"], vectors = read_vectors(pretrained, sentences)
-        return cls(spec, vocabularies, _WIDTHS, vectors)._scaled_for(features)
+        return cls(spec, vocabularies, Widths(), vectors)._scaled_for(features)
 
     def grown(self, spec: Spec, sentences: Sentences, features: Features = ()) -> "Network":
         vocabularies = _vocabularies(spec, sentences, features)
@@ -122,42 +241,31 @@ class Network(Model):
 
     @classmethod
     def load(cls, spec: Spec, folder: Path) -> "Network":
-        weights, keys = load_file(folder / _WEIGHTS), load_file(folder / _VOCABULARIES)
-        features = {*_features(spec), *["vectors"] * ("paths.deep.vectors" in weights)}
-        if set(keys) != features or any(x.dtype != torch.int64 for x in keys.values()):
-            raise ValueError(f"{_VOCABULARIES} does not hold the features of a {spec.name}")
-        vocabularies = {x: Vocabulary(keys[x].numpy().view(np.uint64).copy()) for x in keys}
-        return cls._from_weights(spec, vocabularies, weights)
+        return cls.of(Weights.load(spec, folder))
 
     @classmethod
-    def _from_weights(
-        cls, spec: Spec, vocabularies: dict[str, Vocabulary], weights: dict[str, Tensor]
-    ) -> "Network":
+    def of(cls, stored: Weights) -> "Network":
+        """In the same memory."""
+        weights = {name: torch.from_numpy(x) for name, x in stored.arrays.items()}
         vectors = weights.get("paths.deep.vectors")
-        if vectors is not None and vectors.shape[:-1] != (len(vocabularies["vectors"]),):
-            raise ValueError("the word vectors do not fit their vocabulary")
-        with torch.device("meta"):  # so that sizes are checked before anything is allocated
-            network = cls(spec, vocabularies, _widths(weights), vectors)
-        expected = {name: (x.shape, torch.float32) for name, x in network.weights().items()}
-        if expected != {name: (x.shape, x.dtype) for name, x in weights.items()}:
-            raise ValueError(f"{_WEIGHTS} does not fit a {spec.name} of {len(spec.labels)} labels")
-        if not all(x.sum().isfinite() for x in weights.values()):
-            raise ValueError(f"{_WEIGHTS} holds numbers that are not finite")
-        # Copied, since the tensors are mapped from a file that a later run may replace.
-        copies = {name: weights[_stored_name(name)].clone() for name in network.state_dict()}
-        network.load_state_dict(copies, assign=True)
+        with torch.device("meta"):
+            network = cls(stored.spec, dict(stored.vocabularies), _widths(weights), vectors)
+        state = {name: weights[_stored_name(name)] for name in network.state_dict()}
+        network.load_state_dict(state, assign=True)
         return network
 
     def weights(self) -> dict[str, Tensor]:
         return {_stored_name(name): x for name, x in self.named_parameters()}
 
     def save(self, folder: Path) -> None:
-        weights = {name: x.detach().to("cpu", torch.float32) for name, x in self.weights().items()}
-        save_file(weights, folder / _WEIGHTS)
-        keys = {
-            name: torch.from_numpy(x.keys.view(np.int64)) for name, x in self.vocabularies.items()
-        }
-        save_file(keys, folder / _VOCABULARIES)
+        self._as_arrays().save(folder)
+
+    def for_tagging(self) -> Emitter:
+        return self._as_arrays() if next(self.parameters()).is_cpu else self.eval()
+
+    def _as_arrays(self) -> Weights:
+        arrays = {name: as_array(x) for name, x in self.weights().items()}
+        return Weights(self.spec, self.vocabularies, arrays)
 
     def encode(self, sentences: Sentences, features: Features = ()) -> Encoded:
         encoded = Encoded(sentences, self.vocabularies, table_kernels(), features)
@@ -176,25 +284,20 @@ class Network(Model):
             rows = encoded.own_rows if name == OWN else encoded.rows[name]
             parts += vocabulary.keys, rows
         if self.own_scales is not None:
-            parts += encoded.own.tokens, encoded.own.values
+            parts += encoded.own.starts, encoded.own.values
         return [x.tobytes() for x in parts]
 
     def collate(self, encoded: Encoded, indices: Sequence[int]) -> FeatureBatch:
-        return encoded.batch(indices)  # each path moves the rows that dropout leaves it
+        return encoded.batch(indices)  # each path transfers the rows that dropout leaves it
 
     def forward(self, batch: FeatureBatch, tags: Tensor) -> Tensor:
         if not self.crfs:
             return masked_cross_entropy(self.emissions(batch), tags, reduction="sum")
         pairs = zip(self.crfs.values(), self.paths.values(), strict=True)
-        return -_total([crf(padded(path(batch), batch), tags) for crf, path in pairs])
+        return -_total([crf(_padded(path(batch), batch), tags) for crf, path in pairs])
 
     def emissions(self, batch: FeatureBatch) -> Tensor:
-        return padded(_mean([path(batch) for path in self.paths.values()]), batch)
-
-    def for_tagging(self) -> Callable[..., Tensor]:
-        if self.spec.has_features or not next(self.parameters()).is_cpu:
-            return self.score
-        return Fused(dict(self.paths.items()), self.vocabularies, self.score)
+        return _padded(_mean([path(batch) for path in self.paths.values()]), batch)
 
     def transitions(self) -> Transitions | None:
         of_paths = [Transitions.of(cast(CRF, crf)) for crf in self.crfs.values()]
@@ -218,15 +321,10 @@ class Network(Model):
         ]
 
 
-def _features(spec: Spec) -> tuple[str, ...]:
-    built_in = WIDE_FEATURES * spec.architecture.wide + DEEP_FEATURES * spec.architecture.deep
-    return built_in + (OWN,) * spec.has_features
-
-
 def _vocabularies(spec: Spec, sentences: Sentences, features: Features) -> dict[str, Vocabulary]:
     text, vocabularies = Text(countable(sentences)), {}
     limit = _MAX_WEIGHTS // len(spec.labels)
-    for name in _features(spec):
+    for name in feature_names(spec):
         if name == OWN:
             vocabularies[name] = own_vocabulary(features, limit)
         else:
@@ -241,11 +339,9 @@ def _stored_name(name: str) -> str:
 
 
 def _widths(weights: dict[str, Tensor]) -> Widths:
-    """A matrix that is missing or malformed gets the usual width, and then does not fit."""
     names = ("word.weight", "ngrams.weight", "shape.weight", "ahead.weight_hh_l0", "own.weight")
-    matrices = [weights.get(f"paths.deep.{name}", torch.empty(0)) for name in names]
-    pairs = zip(matrices, _WIDTHS, strict=True)
-    return Widths(*(x.shape[1] if x.dim() == 2 and x.numel() else usual for x, usual in pairs))
+    pairs = zip((weights.get(f"paths.deep.{name}") for name in names), Widths(), strict=True)
+    return Widths(*(usual if matrix is None else matrix.shape[1] for matrix, usual in pairs))
 
 
 def _total(parts: Sequence[Tensor]) -> Tensor:
@@ -254,3 +350,14 @@ def _total(parts: Sequence[Tensor]) -> Tensor:
 
 def _mean(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else _total(parts) / len(parts)
+
+
+def _padded(scores: Tensor, batch: FeatureBatch) -> Tensor:
+    """From (N, K) to (B, T, K)."""
+    if batch.places is None:
+        return scores[None]
+    return _select(scores, batch.places.ravel()).view(*batch.places.shape, -1)
+
+
+def _select(values: Tensor, indices: NDArray[Any]) -> Tensor:
+    return values.index_select(0, torch.from_numpy(indices).to(values.device))

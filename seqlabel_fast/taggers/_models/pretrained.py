@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from seqlabel_fast import hf, schemes
 from seqlabel_fast._inputs import warn
-from seqlabel_fast.segmentation import Offsets
+from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
 
 from .._features import Sentences
 from .model import Scorer, Spec, Transitions
@@ -56,8 +56,18 @@ class Pretrained(Scorer):
                 "--model-labels"
             )
 
-    def regroup(self, text: str, tokens: list[Offsets]) -> list[Offsets]:
-        return self.classifier.regroup(text, tokens)
+    def cut(
+        self,
+        segmenter: Segmenter,
+        texts: Sequence[str],
+        split_words: Splitter | None,
+        split_sentences: Splitter | None,
+    ) -> Cuts:
+        cuts = super().cut(segmenter, texts, split_words, split_sentences)
+        if split_words:
+            return cuts
+        pairs = zip(texts, cuts.to_lists(), strict=True)
+        return Cuts.of([[self.classifier.regroup(text, x) for x in each] for text, each in pairs])
 
     def score(self, sentences: Sentences) -> Tensor:
         return self._reading.emissions(self.classifier, sentences)

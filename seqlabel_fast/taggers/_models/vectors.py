@@ -1,21 +1,28 @@
-"""Word2vec's two formats, plain or gzipped. Each entry is a word, a space and its numbers.
+"""Pretrained word vectors, from word2vec's two formats, plain or gzipped.
 
-The first line gives the number of entries and their width. Text may do without it, as GloVe does.
+Each entry is a word, a space and its numbers. The first line gives the number of entries and their
+width. Text may do without it, as GloVe does.
 """
 
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from seqlabel_fast._inputs import warn
 from seqlabel_fast.corpus import name_of, open_bytes
+from seqlabel_fast.segmentation import MIN_COUNT, countable
+
+from .._features import UNKNOWN, Sentences, Spellings, Vocabulary
 
 Vector = NDArray[np.float32]
 IsWanted = Callable[[int, str], bool]  # of an entry's rank from 1, and its word
@@ -26,6 +33,37 @@ _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # as `surrogateescape` reads such byt
 _NOT_TEXT = re.compile("[\0-\x08\x0e-\x1f\udc80-\udcff]")
 _BLOCK = 1 << 16  # bytes read at a time, of which the first tell the format
 _LONGEST_LINE = 1 << 24
+# Such files list common words first. Past these, only the training text's common words are kept.
+COMMON_WORDS = 100_000
+_SCALE = 0.3  # the root mean square that the numbers are brought to, whatever tool made them
+
+
+def read_vectors(file: str, sentences: Sentences) -> tuple[Vocabulary, Tensor]:
+    """The words kept and a row for each; that of unknown words is zero."""
+    path = name_of(file)
+    counts = Counter(chain.from_iterable(countable(sentences)))
+    counts |= Counter(word.lower() for word in counts.elements())
+    wanted = {word for word, count in counts.items() if count >= MIN_COUNT}
+    vectors: dict[str, Vector] = {}
+    for word, vector in _read_word2vec(file, lambda rank, x: rank <= COMMON_WORDS or x in wanted):
+        vectors.setdefault(word, vector)
+    if not vectors:
+        raise ValueError(f"{path}:1: expected word vectors, but there are none")
+    if counts.keys().isdisjoint(vectors):
+        raise ValueError(
+            f"{path}: none of the training words has a vector here, among words such as "
+            f"{next(iter(vectors))!r:.60}; choose some of their language, or leave out `vectors=`"
+        )
+    keys, first = np.unique(Spellings(list(vectors)).cased, return_index=True)
+    vocabulary = Vocabulary.fit(keys)
+    listed = list(vectors.values())
+    table = np.zeros((len(vocabulary), len(listed[0])), np.float32)
+    for row, index in zip(vocabulary.rows(keys), first, strict=True):
+        table[row] = listed[index]
+    table[UNKNOWN] = 0
+    power = np.einsum("ij,ij->", table, table, dtype=np.float64) / table.size
+    table *= _SCALE / (np.sqrt(power) or 1)
+    return vocabulary, torch.from_numpy(table)
 
 
 class _Entry(NamedTuple):
@@ -34,7 +72,7 @@ class _Entry(NamedTuple):
     vector: Vector
 
 
-def read_word2vec(file: str, is_wanted: IsWanted) -> Iterator[tuple[str, Vector]]:
+def _read_word2vec(file: str, is_wanted: IsWanted) -> Iterator[tuple[str, Vector]]:
     """Only the wanted entries are parsed and checked."""
     path, skipped, found = name_of(file), [], 0
     with _unpacked(file) as stream:
@@ -171,6 +209,6 @@ def _bad_line(path: str, number: int, line: str, width: int) -> ValueError:
             "plain or gzipped; unpack any other archive, and of fastText's files take the .vec"
         )
     return ValueError(
-        f"{path}:{number}: expected a word and a vector of {width} finite numbers, parted by "
-        f"spaces, got {line!r:.60}"
+        f"{path}:{number}: expected a word and a vector of {width} finite numbers, separated "
+        f"by spaces, got {line!r:.60}"
     )

@@ -1,37 +1,50 @@
 """A model's folder: a manifest, and the folder of weights that it names.
 
-A save writes new weights beside the old and then replaces the manifest, so it is atomic.
+A save writes new weights beside the old and then replaces the manifest, so that a crash or a full
+disk leaves either the old model or the new.
 """
 
 import hashlib
 import json
+import os
 import re
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
 from seqlabel_fast import __version__, schemes
 
-from .._models import MAX_LABELS, MODELS, Model, Spec, model_class
-from .files import check_name, checksum, discard, publish, scratch, write_text
+from ._spec import MAX_LABELS, MODELS, Spec, architecture_of
+from ._weights import Weights
 
-FORMAT = 2
+if TYPE_CHECKING:
+    from ._models import Model
+
+FORMAT = 3
 MANIFEST = "tagger.json"
+METRICS = "metrics.jsonl"
+UNFINISHED = ".seqlabel-run"  # a folder, which goes when the run ends
+WRITER = f"seqlabel_fast {__version__}"
 
+_SCRATCH = ".seqlabel-partial"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}")
 # Among the weights, so that a checksum covers what the manifest says of them.
 _SPEC = "spec.json"
-# As they are in a model of format 1.
-_NEW_IN_FORMAT_2: dict[str, Any] = {
+# What a key means where an earlier format lacks it.
+_DEFAULTS: dict[str, Any] = {
+    "by_character": False,
     "has_features": False,
     "feature_columns": [],
     "segmentation": None,
+    "temperature": 1.0,
 }
-WRITER = f"seqlabel_fast {__version__}"
 _RELEASE_0_1 = "seqlabel_fast 0.1.0"
 _MAX_MANIFEST_BYTES = 16 << 20
 
@@ -40,32 +53,37 @@ class ModelError(ValueError):
     """A folder that holds no model, a damaged one, or one from a later release."""
 
 
-def save_model(model: Model, folder: Path) -> str:
-    """Returns the name of the weights, which tells this model from any other."""
-    spec = model.spec
+def save_model(model: Any, folder: Path) -> str:
+    """Of a `Model` or `Weights`. Returns the weights' name, which tells it from any other."""
+    described = _describe(model.spec)
     with scratch(folder) as partial:
         written = partial / "weights"
         written.mkdir()
         model.save(written)
-        (written / _SPEC).write_bytes(_describe(spec))
+        (written / _SPEC).write_text(json.dumps(described), encoding="ascii")
         files = _checksums(written)
         name = _name(files)
         _place(written, folder / name)
-    manifest = {
-        "format": FORMAT,
-        "written_by": WRITER,
-        "model": spec.name,
-        "scheme": spec.scheme,
-        "by_character": spec.by_character,
-        "has_features": spec.has_features,
-        "feature_columns": spec.feature_columns,
-        "labels": spec.labels,
-        "weights": name,
-        "sha256": files,
-        "segmentation": spec.segmentation,
-    }
-    _commit(folder, manifest)
+    writer = _RELEASE_0_1 if model.spec.is_from_0_1 else WRITER
+    head = {"format": FORMAT, "written_by": writer, "model": described.pop("name")}
+    _commit(folder, {**head, "weights": name, "sha256": files, **described})
     return name
+
+
+def packed(model: Any) -> dict[str, bytes]:
+    """The content of the model's folder, by each file's path in it."""
+    with TemporaryDirectory() as name:
+        save_model(model, Path(name))
+        return {file: Path(name, file).read_bytes() for file in _files(Path(name))}
+
+
+@contextmanager
+def unpacked(files: Mapping[str, bytes]) -> Iterator[Path]:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows keeps a mapped file
+        for file, content in files.items():
+            Path(name, file).parent.mkdir(parents=True, exist_ok=True)
+            Path(name, file).write_bytes(content)
+        yield Path(name)
 
 
 def finish_model(source: Path, folder: Path, run: str) -> None:
@@ -99,6 +117,15 @@ def is_weights(path: Path) -> bool:
     return bool(_WEIGHTS.fullmatch(path.name)) and path.is_dir()
 
 
+def is_part_of_model(path: Path, folder: Path) -> bool:
+    """Whether writing to this path would harm the model in the folder, or its run."""
+    parts = [folder / name for name in (MANIFEST, METRICS, UNFINISHED)]
+    parts += filter(is_weights, folder.iterdir())
+    real = Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links
+    places = [x for x in (real, *real.parents) if x.exists()]
+    return any(part.exists() and part.samefile(place) for part in parts for place in places)
+
+
 def _place(written: Path, weights: Path) -> None:
     if not weights.exists():
         publish(written, weights)
@@ -117,12 +144,23 @@ def _commit(folder: Path, manifest: Mapping[str, Any]) -> None:
             discard(old)
 
 
-def load_model(folder: Path) -> Model:
+def load_model(folder: Path) -> "Model":
+    from ._models import model_class
+
+    return _load_latest(folder, model_class)
+
+
+def load_weights(folder: Path) -> Weights | None:
+    """Without PyTorch, and so None for a model that has an encoder."""
+    return _load_latest(folder, lambda name: None if architecture_of(name).encoder else Weights)
+
+
+def _load_latest(folder: Path, class_of: Callable[[str], Any]) -> Any:
     check_name(folder)
     manifest = _read_manifest(folder)
     while True:
         try:
-            return _load(folder, manifest)
+            return _load(folder, manifest, class_of)
         except ModelError:
             # A run that is still training may have just put a better model in its place.
             tried, manifest = manifest, _read_manifest(folder)
@@ -155,12 +193,13 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _load(folder: Path, manifest: dict[str, Any]) -> Model:
+def _load(folder: Path, manifest: dict[str, Any], class_of: Callable[[str], Any]) -> Any:
     name = manifest.get("model")
     if name not in MODELS:
         cause = "it is damaged, or needs a later seqlabel_fast"
         raise ModelError(f"{folder}: {MANIFEST} names the unknown model {name!r:.60}; {cause}")
-    kind = model_class(name)
+    if (kind := class_of(name)) is None:
+        return None
     try:
         spec = _spec(manifest)
         _verify(folder / manifest["weights"], manifest.get("sha256"))
@@ -174,6 +213,7 @@ def _load(folder: Path, manifest: dict[str, Any]) -> Model:
 
 
 def _spec(manifest: dict[str, Any]) -> Spec:
+    manifest = _DEFAULTS | manifest
     labels, scheme = manifest.get("labels"), manifest.get("scheme", "")
     is_list = isinstance(labels, list) and all(isinstance(x, str) and x for x in labels)
     if not labels or not is_list or not len(set(labels)) == len(labels) <= MAX_LABELS:
@@ -182,22 +222,26 @@ def _spec(manifest: dict[str, Any]) -> Spec:
         raise ValueError(f"{MANIFEST} has a label with an invisible character")
     if scheme not in (None, *schemes.SCHEMES):
         raise ValueError(f"{MANIFEST} has the unknown scheme {scheme!r:.60}")
-    columns, segmentation = manifest.get("feature_columns", []), manifest.get("segmentation")
+    columns, segmentation = manifest["feature_columns"], manifest["segmentation"]
     if not isinstance(columns, list) or not all(isinstance(x, str) for x in columns):
         raise ValueError(f"{MANIFEST} has no list of feature columns")
     if not isinstance(segmentation, dict | None):
         raise ValueError(f"{MANIFEST} has a segmentation that is not an object")
+    temperature = manifest["temperature"]
+    if type(temperature) not in (int, float) or not 1e-3 <= temperature <= 1e3:
+        raise ValueError(f"{MANIFEST} has no temperature from 0.001 to 1000")
     spec = Spec(
         name=str(manifest.get("model")),
         labels=tuple(labels),
         scheme=scheme,
-        by_character=manifest.get("by_character") is True,
-        has_features=manifest.get("has_features") is True,
+        by_character=manifest["by_character"] is True,
+        has_features=manifest["has_features"] is True,
         feature_columns=tuple(columns),
         segmentation=segmentation,
+        temperature=temperature,
         is_from_0_1=manifest.get("written_by") == _RELEASE_0_1,
     )
-    spec.constraints()  # which checks the labels against the scheme
+    spec.allowed()  # which checks the labels against the scheme
     spec.segmenter()  # and this its rules
     return spec
 
@@ -220,12 +264,15 @@ def _check_spec(spec: Spec, weights: Path, files: Mapping[str, str]) -> None:
     if _SPEC not in files:
         return
     saved = json.loads((weights / _SPEC).read_bytes())
-    if not isinstance(saved, dict) or _NEW_IN_FORMAT_2 | saved != json.loads(_describe(spec)):
+    if not isinstance(saved, dict) or _DEFAULTS | saved != _describe(spec):
         raise ValueError(f"{MANIFEST} no longer agrees with {weights.name}/{_SPEC}")
 
 
-def _describe(spec: Spec) -> bytes:
-    return json.dumps({key: x for key, x in asdict(spec).items() if key != "is_from_0_1"}).encode()
+def _describe(spec: Spec) -> dict[str, Any]:
+    """As JSON gives it back."""
+    return json.loads(
+        json.dumps({key: x for key, x in asdict(spec).items() if key != "is_from_0_1"})
+    )
 
 
 def _name(checksums: Mapping[str, str]) -> str:
@@ -243,3 +290,72 @@ def _files(folder: Path) -> list[str]:
 
 def _damaged(folder: Path, cause: str) -> ModelError:
     return ModelError(f"{folder}: the model is damaged: {cause}; copy or train it again")
+
+
+def check_name(folder: Path) -> None:
+    """safetensors and Hugging Face's tokenizers open no path but one in UTF-8."""
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(folder).decode(errors="backslashreplace")
+        raise ValueError(
+            f"{shown}: the path of a model's folder must be UTF-8; rename it, or choose another"
+        ) from None
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """An empty folder inside `folder`, from which finished files are moved into place."""
+    path = folder / _SCRATCH
+    shutil.rmtree(path, ignore_errors=True)  # what a killed run left
+    try:
+        path.mkdir()
+        yield path
+    except OSError as error:
+        raise OSError(error.errno, f"cannot save: {error.strerror or error}", str(folder)) from None
+    except SafetensorError as error:
+        raise OSError(f"{folder}: cannot save: {error}") from None
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def publish(source: Path, target: Path) -> None:
+    """Move a file or folder into place once all of it is on the disk."""
+    # safetensors makes files that only their owner can read, whatever the umask.
+    mode = source.parent.stat().st_mode & 0o666
+    for path in [*source.rglob("*"), source]:
+        if path.is_file() and path.stat().st_mode & 0o777 != mode:
+            path.chmod(mode)
+        _sync(path)
+    source.replace(target)
+    _sync(target.parent)
+
+
+def write_text(path: Path, text: str) -> None:
+    with scratch(path.parent) as partial:
+        (partial / path.name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        publish(partial / path.name, path)
+
+
+def discard(path: Path) -> None:
+    """Remove a folder in one step, so that a kill cannot leave half of it."""
+    with scratch(path.parent) as partial, suppress(OSError):
+        path.replace(partial / path.name)
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _sync(path: Path) -> None:
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

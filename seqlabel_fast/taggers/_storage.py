@@ -5,31 +5,58 @@ One run at a time writes there, and over nothing unasked.
 
 import hashlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from seqlabel_fast import __version__
 
-from .._models import Model
-from . import model_folder
-from .checkpoint import read_checkpoint, write_checkpoint
-from .files import check_name, discard, publish, scratch, write_text
-from .history import Epoch, best_epoch
-from .model_folder import MANIFEST, ModelError, is_weights
+from . import _folder
+from ._folder import MANIFEST, METRICS, UNFINISHED, ModelError, is_weights, scratch
+from ._folder import load_model as load_model
+from ._models import Model
 
-METRICS = "metrics.jsonl"
-UNFINISHED = ".seqlabel-run"  # a folder, which goes when the run ends
 CHECKPOINT = f"{UNFINISHED}/checkpoint.safetensors"
 LOCK = ".seqlabel-lock"
 # The files whose names a user's own might have, and what the beginning of ours holds.
 _SIGNATURES = {MANIFEST: b'"seqlabel_fast ', METRICS: b'"tokens_per_second"'}
 _SIGNATURE_BYTES = 1 << 16
+
+
+class Epoch(NamedTuple):
+    """A line of the metrics log."""
+
+    epoch: int
+    loss: float  # per training token
+    accuracy: float | None  # on the development sentences, if there are any, as is `f1`
+    f1: float | None  # for plain tags, the accuracy again
+    seconds: float
+    tokens_per_second: float
+
+
+def best_epoch(history: Sequence[Epoch]) -> Epoch:
+    """Of equals the last, which has trained longest."""
+    return max(reversed(history), key=_merit)
+
+
+def has_stalled(history: Sequence[Epoch], patience: int) -> bool:
+    """A model that has found no right span yet has not begun to learn, and goes on."""
+    first_best = max(history, key=_merit, default=None)
+    if first_best is None or not first_best.f1:
+        return False
+    return len(history) - first_best.epoch >= patience
+
+
+def _merit(epoch: Epoch) -> tuple[float, float]:
+    return epoch.f1 or 0, epoch.accuracy or 0
 
 
 class OutputFolder:
@@ -50,18 +77,10 @@ class OutputFolder:
         """Where the best model so far and the log are."""
         return self.path / UNFINISHED if self._replaces else self.path
 
-    def owns(self, path: Path) -> bool:
-        """Whether writing to this path would harm the model, or its run."""
-        parts = [self.path / name for name in (MANIFEST, METRICS, UNFINISHED)]
-        parts += filter(is_weights, self.path.iterdir())
-        real = Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links
-        places = [x for x in (real, *real.parents) if x.exists()]
-        return any(part.exists() and part.samefile(place) for part in parts for place in places)
-
     @contextmanager
     def locked(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Make the folder, and keep other runs out of it."""
-        check_name(self.path)
+        _folder.check_name(self.path)
         with ExitStack() as stack:
             if not self.path.exists():
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -116,7 +135,7 @@ class OutputFolder:
         if self.has_checkpoint() or not self._has(MANIFEST):
             return False
         try:
-            run, writer = model_folder.finished_run(self.path)
+            run, writer = _folder.finished_run(self.path)
         except ModelError:
             if overwrite:
                 return False
@@ -124,7 +143,7 @@ class OutputFolder:
         is_this_run = run == digest_of(self.settings)
         if is_this_run or overwrite:
             return is_this_run
-        if writer != model_folder.WRITER:
+        if writer != _folder.WRITER:
             raise self._occupied(
                 f"a model of another release, {writer!s:.40}, and no run to resume"
             )
@@ -135,13 +154,14 @@ class OutputFolder:
     def save_checkpoint(self, state: Mapping[str, Tensor]) -> None:
         record = {"replaces": self._replaces, "lost": self._lost, "kept": self._kept}
         data = {"settings": self.settings, "record": {**record, "history": self.history}}
+        tensors, run = {name: x.cpu().contiguous() for name, x in state.items()}, json.dumps(data)
         with scratch(self.path) as partial:
-            write_checkpoint(partial / "checkpoint", data, state)
+            save_file(tensors, partial / "checkpoint", {"run": run, "crc32": _crc(run, tensors)})
             (self.path / UNFINISHED).mkdir(exist_ok=True)
-            publish(partial / "checkpoint", self.path / CHECKPOINT)
+            _folder.publish(partial / "checkpoint", self.path / CHECKPOINT)
 
     def load_checkpoint(self) -> dict[str, Tensor]:
-        data, state = read_checkpoint(self.path / CHECKPOINT)
+        data, state = _read_checkpoint(self.path / CHECKPOINT)
         if (release := data["settings"].get("the release")) != __version__:
             raise ValueError(
                 f"{self.path}: cannot resume, since the release was {release} and is now "
@@ -161,10 +181,10 @@ class OutputFolder:
         return state
 
     def save_best(self, model: Model) -> None:
-        self._kept = model_folder.save_model(model, self._home)
+        self._kept = _folder.save_model(model, self._home)
 
     def holds_best(self) -> bool:
-        return model_folder.holds_model(self._home, self._kept)
+        return _folder.holds_model(self._home, self._kept)
 
     def forget_best(self) -> None:
         """From now on the best epoch is the last one or a later."""
@@ -172,14 +192,14 @@ class OutputFolder:
 
     def write_log(self) -> None:
         lines = (json.dumps(epoch._asdict()) + "\n" for epoch in self.history)
-        write_text(self._home / METRICS, "".join(lines))
+        _folder.write_text(self._home / METRICS, "".join(lines))
 
     def finish(self) -> None:
         """The checkpoint goes last, so that a resumed run can do all this again."""
-        model_folder.finish_model(self._home, self.path, digest_of(self.settings))
+        _folder.finish_model(self._home, self.path, digest_of(self.settings))
         self._replaces = False
         self.write_log()
-        discard(self.path / UNFINISHED)
+        _folder.discard(self.path / UNFINISHED)
 
     def _has(self, name: str) -> bool:
         return (self.path / name).exists()
@@ -200,3 +220,25 @@ def _tidy(path: Path) -> None:
     """Remove an empty folder, or a file. Windows refuses the open lock, which filelock removes."""
     with suppress(OSError):
         path.rmdir() if path.is_dir() else path.unlink()
+
+
+def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    advice = "start again with only `overwrite=True`"
+    damaged = ModelError(f"{path}: the checkpoint is damaged; {advice}")
+    try:
+        with safe_open(path, "pt") as file:
+            names, metadata = file.keys(), file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in names}
+    except SafetensorError:
+        raise damaged from None
+    if metadata.get("crc32") != _crc(metadata.get("run", ""), tensors):
+        raise damaged
+    return json.loads(metadata["run"]), tensors
+
+
+def _crc(run: str, tensors: Mapping[str, Tensor]) -> str:
+    crc = zlib.crc32(run.encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)

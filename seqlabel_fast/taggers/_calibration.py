@@ -1,0 +1,73 @@
+"""The temperature at which a model's confidences say how often it is right."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqlabel_fast import schemes
+
+from ._features import GivenSentence
+from ._tagger import Tagger
+
+_BINS = 10  # of equal width
+# A prior on log2 of the temperature. A few right answers would else drive every confidence to 1.
+_SPREAD = 0.4
+_STEPS = 1.5 / 2 ** np.arange(6)  # of the search in log2, which so spans 1/8 to 8
+_SUREST = 1 - 1e-6  # beyond which float32 tells nothing
+
+
+class Calibration(NamedTuple):
+    """With the expected calibration error of the entities' confidences, or of plain tags'."""
+
+    temperature: float
+    before: float  # at a temperature of 1
+    after: float
+
+
+def calibrate(
+    tagger: Tagger, sentences: Sequence[GivenSentence], tags: Sequence[Sequence[str]]
+) -> Calibration | None:
+    """The best by the log loss of those confidences. None if the model finds no entity."""
+    decoder, scheme, gold = tagger._decoder, tagger.scheme, list(chain.from_iterable(tags))
+    scored = [(tagger._emitter().emit(x), x.lengths) for x in tagger._blocks(sentences)]
+
+    @cache
+    def decoded(exponent: float) -> Any:
+        parts = [decoder.decode(*x, as_entities=True, temperature=2**exponent) for x in scored]
+        return parts[0].joined(parts)
+
+    found = decoded(0)
+    if scheme is None:
+        is_right = decoder.labels[found.tags] == np.array(gold, object)
+    else:
+        marks, bases = schemes.with_prefixes(gold, scheme), np.cumsum([0, *map(len, tags)]).tolist()
+        right = {
+            (x.type, base + x.start, base + x.stop)
+            for base, row in zip(bases, tags, strict=False)
+            for x in schemes.spans(marks[base : base + len(row)])
+        }
+        spans = zip(decoder.kinds[found.tags[found.starts]], found.starts, found.stops, strict=True)
+        is_right = np.array([span in right for span in spans], bool)
+    if not len(is_right):
+        return None
+
+    def confidences(exponent: float) -> NDArray[np.float64]:
+        found = decoded(exponent)
+        return (found.span_confidences if scheme else found.confidences).astype(float)
+
+    def loss(exponent: float) -> float:
+        chances = np.where(is_right, confidences(exponent), 1 - confidences(exponent))
+        return (exponent / _SPREAD) ** 2 / 2 - np.log(chances.clip(1 - _SUREST)).sum()
+
+    def error(exponent: float) -> float:
+        bins = (confidences(exponent) * _BINS).astype(int).clip(max=_BINS - 1)
+        return float(abs(np.bincount(bins, confidences(exponent) - is_right)).sum() / len(bins))
+
+    best = 0.0
+    for step in _STEPS.tolist():
+        best = min((best, best - step, best + step), key=loss)
+    return Calibration(round(2**best, 3), error(0), error(best))

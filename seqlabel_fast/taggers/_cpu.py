@@ -1,0 +1,56 @@
+"""The kernels and the threads on which a tagger runs. Neither needs PyTorch."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def cpu_kernels() -> Any:
+    """Those of the backend in use, or None where PyTorch and NumPy stand in for them."""
+    # `use_backend` can have been called only if its module, which imports torch, is loaded.
+    chosen = getattr(sys.modules.get("seqlabel_fast._ops"), "backend", None)
+    name = chosen() if chosen else os.environ.get("SEQLABEL_FAST_BACKEND")
+    offered = _offered()
+    return None if name in ("fallback", "reference") else offered.get(name) or offered[None]
+
+
+@cache
+def _offered() -> dict[str | None, Any]:
+    """By name, and the fastest under None."""
+    try:
+        from _seqlabel_fast import cpu_backends
+    except ModuleNotFoundError:
+        return {None: None}
+    return {None: cpu_backends()[0], **{kernels.name: kernels for kernels in cpu_backends()}}
+
+
+def in_threads(jobs: Iterator[Callable[[], Result]]) -> list[Result]:
+    """The results in order. This thread draws the next jobs while others do the earlier ones."""
+    first = list(islice(jobs, 2))
+    if len(first) < 2 or (threads := _thread_count()) < 2:
+        return [job() for job in chain(first, jobs)]
+    from concurrent.futures import ThreadPoolExecutor  # which a short run need not wait for
+
+    pool, futures = ThreadPoolExecutor(threads, "seqlabel-tagger"), []
+    try:
+        for job in chain(first, jobs):
+            futures.append(pool.submit(job))
+            if len(futures) > 4 * threads:  # so that few jobs hold their input at a time
+                futures[-4 * threads - 1].result()
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _thread_count() -> int:
+    """PyTorch's if it is loaded, and else what its own would be."""
+    if of_torch := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        return of_torch()
+    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return int(given)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
