@@ -130,8 +130,8 @@ def _by_words(tagger: Tagger, texts: list[str], words: list[Any]) -> dict[str, l
     """Both come from one pass of the network, whose scores a hook keeps."""
     argmax = {}
 
-    def keep(_: Any, inputs: Any, scores: torch.Tensor) -> None:
-        for sentence, tags in zip(inputs[0], scores.argmax(2).tolist(), strict=True):
+    def keep(_: Any, inputs: Any, scores: tuple[torch.Tensor, ...]) -> None:
+        for sentence, tags in zip(inputs[0], scores[0][0].argmax(2).tolist(), strict=True):
             argmax[tuple(sentence)] = [tagger.labels[tag] for tag in tags[: len(sentence)]]
 
     with tagger._model.classifier.register_forward_hook(keep):

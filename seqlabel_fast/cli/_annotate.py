@@ -14,7 +14,7 @@ import typer
 
 from seqlabel_fast.cli import _views
 from seqlabel_fast.cli._failures import say
-from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
+from seqlabel_fast.cli._model import CrfOver, ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, is_stream, open_output, refuse_same_file
 from seqlabel_fast.cli._torch import Device, running_a_model
 from seqlabel_fast.corpus import (
@@ -72,6 +72,7 @@ def annotate(
     device: Device = "cpu",
     model_labels: ModelLabels = None,
     model_scheme: ModelScheme = None,
+    crf_over: CrfOver = None,
 ) -> None:
     """Find the entities in raw text, with their offsets and confidences."""
     if as_json + as_html + as_text > 1:
@@ -83,7 +84,12 @@ def annotate(
             f"{output}: annotate cannot write {named}; name the output .jsonl or .html"
         )
     tagger = open_tagger(
-        model, labels=model_labels, scheme=model_scheme, device=device, output=output
+        model,
+        labels=model_labels,
+        scheme=model_scheme,
+        crf_over=crf_over,
+        device=device,
+        output=output,
     )
     if tagger.has_features:
         raise ValueError(

@@ -40,17 +40,33 @@ ModelScheme = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+CrfOver = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Where the CRF in its checkpoint ran: words, subwords or all.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def open_tagger(
-    name: str, *, labels: str | None, scheme: str | None, device: str, output: Path | None
+    name: str,
+    *,
+    labels: str | None,
+    scheme: str | None,
+    crf_over: str | None,
+    device: str,
+    output: Path | None,
 ) -> "Tagger":
     from seqlabel_fast.taggers import Tagger, is_part_of_model
 
     folder = Path(name)
     if not _is_pretrained(name):
-        if labels or scheme:
-            raise ValueError("--model-labels and --model-scheme are for Hugging Face models")
+        if labels or scheme or crf_over:
+            raise ValueError(
+                "--model-labels, --model-scheme and --crf-over are for Hugging Face models"
+            )
         tagger = Tagger.load(folder, device=device)
         if output is not None and not is_standard(output) and is_part_of_model(output, folder):
             raise ValueError(f"{output}: the output would overwrite the model; choose another file")
@@ -62,7 +78,9 @@ def open_tagger(
         refuse_same_file(labels, output, "the list of labels")
     names = parse_labels(labels) if labels else None
     with one_line_failures(labels="--model-labels"):
-        return Tagger.from_pretrained(name, labels=names, scheme=scheme, device=device)
+        return Tagger.from_pretrained(
+            name, labels=names, scheme=scheme, device=device, crf_over=crf_over
+        )
 
 
 def _is_pretrained(name: str) -> bool:

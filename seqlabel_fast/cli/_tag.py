@@ -9,7 +9,7 @@ import typer
 
 from seqlabel_fast import schemes
 from seqlabel_fast.cli._input import Input
-from seqlabel_fast.cli._model import ModelLabels, ModelName, ModelScheme, open_tagger
+from seqlabel_fast.cli._model import CrfOver, ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, open_output, refuse_same_file
 from seqlabel_fast.cli._reading import FeatureColumns, parse_column, parse_columns, with_reader
 from seqlabel_fast.cli._torch import Characters, Device, running_a_model
@@ -53,11 +53,17 @@ def tag(
     device: Device = "cpu",
     model_labels: ModelLabels = None,
     model_scheme: ModelScheme = None,
+    crf_over: CrfOver = None,
 ) -> None:
     """Tag a file. The result for a labelled one is ready for `seqlabel score`."""
     refuse_same_file(file, output, "the input")
     tagger = open_tagger(
-        folder, labels=model_labels, scheme=model_scheme, device=device, output=output
+        folder,
+        labels=model_labels,
+        scheme=model_scheme,
+        crf_over=crf_over,
+        device=device,
+        output=output,
     )
     format = "jsonl" if as_json else format_of(output)
     if as_json and format_of(output) not in (None, format):

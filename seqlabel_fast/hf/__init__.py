@@ -12,16 +12,14 @@ if find_spec("transformers") is None:
         name="transformers",
     )
 
-from . import _pipeline as _pipeline
 from ._alignment import align
-from ._batches import Collator
 from ._classifier import WordClassifier as WordClassifier
-from ._classifier import quietly as quietly
 from ._config import CRFConfig
 from ._hub import first_line as first_line
 from ._hub import load_tokenizer as load_tokenizer
+from ._hub import quietly as quietly
 from ._model import CRFForTokenClassification
-from ._rates import parameter_groups
+from ._training import Collator, parameter_groups
 
 # The other names serve the taggers.
 __all__ = ["CRFConfig", "CRFForTokenClassification", "Collator", "align", "parameter_groups"]

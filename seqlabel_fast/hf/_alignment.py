@@ -1,10 +1,8 @@
-"""From words to a tokenizer's subwords, so that exactly one tag comes out for each word.
+"""From words to a tokenizer's subwords, so that exactly one tag comes out for each word."""
 
-A word's tag sits on its first subword. Special tokens and later subwords are dropped positions.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from operator import index
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
@@ -34,62 +32,64 @@ def align(
         align(tokenizer, ["Ana", "yodels"], [1, 0])["labels"]  # [CLS] ana yo ##del ##s [SEP]
         # [-100, 1, 0, -100, -100, -100]
     """
-    _check(words, tags)
-    words = list(map(encodable, words))
-    input_ids, starts = _tokenize(tokenizer, words)
-    if None in starts:
-        kept = [_STAND_IN if at is None else word for word, at in zip(words, starts, strict=True)]
-        input_ids, starts = _tokenize(tokenizer, kept)
-    if None in starts:
-        raise ValueError(
-            f"the tokenizer erases the word {words[starts.index(None)]!r} and also its stand-in "
-            f"{_STAND_IN!r}; use a tokenizer that has an unknown token"
-        )
-    name, filler = ("word_mask", 0) if tags is None else ("labels", IGNORED_TAG)
-    marks = dict(zip(starts, [1] * len(words) if tags is None else map(index, tags), strict=True))
-    return {
-        "input_ids": input_ids,
-        "attention_mask": [1] * len(input_ids),
-        name: [marks.get(position, filler) for position in range(len(input_ids))],
-    }
-
-
-def _check(words: Sequence[str], tags: Sequence[int] | None) -> None:
     if isinstance(words, str) or not all(isinstance(word, str) for word in words):
         raise TypeError(
             f"expected one sentence as a list of words, got {words!r:.60}; "
             "pass text.split(), or list(text) for characters"
         )
-    if tags is None:
-        return
-    if len(tags) != len(words):
+    if tags is not None and len(tags) != len(words):
         raise ValueError(f"expected a tag for each of {len(words)} words, got {len(tags)}")
-    if any(isinstance(tag, str) for tag in tags):
+    if tags is not None and any(isinstance(tag, str) for tag in tags):
         raise TypeError("expected tag ids, got names; look them up in model.config.label2id")
+    return aligned(tokenizer, list(map(encodable, words)), tags)
+
+
+def aligned(
+    tokenizer: Any, words: list[str], tags: Sequence[int] | None, joined: Set[int] = frozenset()
+) -> dict[str, list[int]]:
+    """The words in `joined` follow the one before with no space, if a subword then starts there."""
+    ids, starts = (
+        _tokenize(tokenizer, words, joined) if tokenizer.is_fast else _one_by_one(tokenizer, words)
+    )
+    lost = {word for word, start in enumerate(starts) if start is None}
+    if lost & joined:
+        return aligned(tokenizer, words, tags, joined - lost)
+    if lost:
+        if (kept := [_STAND_IN if at in lost else x for at, x in enumerate(words)]) == words:
+            raise ValueError(
+                f"the tokenizer erases a word and also its stand-in {_STAND_IN!r}; "
+                "use a tokenizer that has an unknown token"
+            )
+        return aligned(tokenizer, kept, tags, joined)
+    name, filler = ("word_mask", 0) if tags is None else ("labels", IGNORED_TAG)
+    marks = dict(zip(starts, [1] * len(words) if tags is None else map(index, tags), strict=True))
+    values = [marks.get(position, filler) for position in range(len(ids))]
+    return {"input_ids": ids, "attention_mask": [1] * len(ids), name: values}
 
 
 def _tokenize(
-    tokenizer: PreTrainedTokenizerBase, words: Sequence[str]
+    tokenizer: Any, words: list[str], joined: Set[int]
 ) -> tuple[list[int], list[int | None]]:
-    """The subwords' ids, and the position at which each word starts; None if it was erased."""
-    if not tokenizer.is_fast:
-        return _tokenize_each(tokenizer, words)
-    space = " " if _runs_words_together(tokenizer) else ""
-    encoding = tokenizer(
-        [[space + word for word in words]],
-        is_split_into_words=True,
-        truncation=False,
-        verbose=False,  # no warning about length, since the model reads long text in windows
-    )
-    starts: dict[int | None, int] = {}
-    for position, word in enumerate(encoding.word_ids(0)):
-        starts.setdefault(word, position)
-    return encoding["input_ids"][0], [starts.get(word) for word in range(len(words))]
+    """The subwords' ids, and the position at which each word starts; None if at none."""
+    # Without `add_prefix_space`, byte-level BPE reads each word as the tail of the one before.
+    probe = tokenizer(["a", "a"], is_split_into_words=True, add_special_tokens=False)
+    space = " " if tokenizer.decode(probe["input_ids"]) == "aa" else ""
+    runs: list[str] = []
+    places = []  # a word's run, and its offset there; -1 for the first
+    for at, word in enumerate(words):
+        if at not in joined:
+            runs.append("" if joined and not runs else space)
+        places.append((len(runs) - 1, len(runs[-1]) if at in joined else -1))
+        runs[-1] += word
+    # No warning about length, since the model reads long text in windows.
+    (encoding,) = tokenizer([runs], is_split_into_words=True, verbose=False).encodings
+    starts: dict[tuple[int, int], int] = {}
+    for at, (run, (offset, _)) in enumerate(zip(encoding.word_ids, encoding.offsets, strict=True)):
+        starts.setdefault((run, offset if (run, -1) in starts else -1), at)
+    return encoding.ids, list(map(starts.get, places))
 
 
-def _tokenize_each(
-    tokenizer: PreTrainedTokenizerBase, words: Sequence[str]
-) -> tuple[list[int], list[int | None]]:
+def _one_by_one(tokenizer: Any, words: list[str]) -> tuple[list[int], list[int | None]]:
     """For a tokenizer in Python, which does not say what word a subword came from."""
     frame = tokenizer(_STAND_IN, return_special_tokens_mask=True)
     is_special = frame["special_tokens_mask"]
@@ -101,9 +101,3 @@ def _tokenize_each(
         starts.append(len(input_ids) if subwords else None)
         input_ids += subwords
     return input_ids + frame["input_ids"][first + is_special.count(0) :], starts
-
-
-def _runs_words_together(tokenizer: PreTrainedTokenizerBase) -> bool:
-    """Byte-level BPE does unless loaded with `add_prefix_space`: each word then reads as a tail."""
-    probe = tokenizer(["a", "a"], is_split_into_words=True, add_special_tokens=False)
-    return tokenizer.decode(probe["input_ids"]) == "aa"

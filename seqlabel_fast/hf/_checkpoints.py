@@ -8,34 +8,18 @@ import re
 from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from transformers import (
-    AutoConfig,
-    AutoModelForTokenClassification,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers import AutoModelForTokenClassification as AutoClassifier
 from transformers.utils.hub import cached_file
 
 from ..crf import CRF
 from ..schemes import listed
-from ._hub import (
-    Name,
-    Report,
-    adapter_settings,
-    explain_failure,
-    file_options,
-    hub_options,
-    load_model,
-    load_tokenizer,
-    not_a_model,
-    only,
-    without_conversion,
-)
-from ._model import CRFForTokenClassification
+from . import _hub
+from ._config import CRFConfig
+from ._hub import FILES, Name, explain_failure, load_tokenizer, not_a_model, only
 
 _CRF_WEIGHTS = ("transitions", "start_transitions", "end_transitions")  # as pytorch-crf names them
 # What no token's scores pass through: the pooler, the heads of pretraining, the weights of a loss,
@@ -47,38 +31,32 @@ _IDLE = re.compile(
 # Their last layer has the name and the shape of a token classifier's.
 _OTHER_TASKS = ("ForSequenceClassification", "ForMultipleChoice")
 _PRETRAINING = ("ForMaskedLM", "ForPreTraining", "ForCausalLM", "LMHeadModel")
-_LAST_LAYERS = ("classifier.weight", "score.weight")
-_ADAPTER_PREFIX = "base_model.model."
 
-
-class Checkpoint(NamedTuple):
-    network: Any
-    tokenizer: PreTrainedTokenizerBase
-    crf: CRF | None  # that of another class than ours, to decode the network's logits with
+# The network, its tokenizer, and the CRF of another class than ours, for the network's logits.
+Checkpoint = tuple[Any, Any, CRF | None]
 
 
 def open_checkpoint(name: Name, options: dict[str, Any]) -> Checkpoint:
-    if (settings := adapter_settings(name, options)) is not None:
+    if (settings := _hub.adapter_settings(name, options)) is not None:
         return _open_adapter(name, settings, options)
     network, crf = _open_whole(name, options)
-    return Checkpoint(network, load_tokenizer(name, "model", **options), crf)
+    return network, load_tokenizer(name, "model", **options), crf
 
 
 def _open_whole(
     name: Name, options: dict[str, Any], supplied: Collection[str] = ()
 ) -> tuple[Any, CRF | None]:
     """`supplied` are the weights that an adapter will replace."""
+    lenient = {**options, "ignore_mismatched_sizes": True}
     with explain_failure(name, "model", options):
-        network, report = load_model(
-            AutoModelForTokenClassification, name, {**options, "ignore_mismatched_sizes": True}
-        )
-    unused, crf_prefix = set(report["unexpected_keys"]), None
-    if not isinstance(network, CRFForTokenClassification):
-        crf_prefix = _find_crf({*unused, *network.state_dict()})  # a model's own code may hold it
-    if crf_prefix is not None:
-        unused -= {crf_prefix + weight for weight in _CRF_WEIGHTS}
-    lacking = sorted(_not_loaded(report) - set(supplied))
+        network, report = _hub.load_model(AutoClassifier, name, lenient)
+    keys = {*report["unexpected_keys"], *network.state_dict()}  # a model's own code may hold a CRF
+    prefixes = sorted(key.removesuffix("transitions") for key in keys)
+    # With two CRFs, the weights of the second count as lost.
+    prefix = next((x for x in prefixes if all(x + weight in keys for weight in _CRF_WEIGHTS)), None)
+    unused = set(report["unexpected_keys"]) - {f"{prefix}{weight}" for weight in _CRF_WEIGHTS}
     lost = sorted(key for key in unused if not _IDLE.search(key))
+    lacking = sorted(_not_loaded(report) - set(supplied))
     # The head of an encoder that has no classifier yet was for its pretraining, whatever its name.
     tasks = _OTHER_TASKS + (_PRETRAINING if report["missing_keys"] else ())
     task = next((x for x in network.config.architectures or () if x.endswith(tasks)), None)
@@ -94,19 +72,13 @@ def _open_whole(
         raise ValueError(
             f"{str(name)!r} is no trained token classifier, since it {cause}; {advice}"
         )
-    if crf_prefix is None:
+    if prefix is None or isinstance(network.config, CRFConfig):
         return network, None
-    return network, _read_crf(name, crf_prefix, network.config.num_labels, options)
+    return network, _read_crf(name, prefix, network.config.num_labels, options)
 
 
-def _not_loaded(report: Report) -> set[str]:
+def _not_loaded(report: dict[str, Any]) -> set[str]:
     return {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-
-
-def _find_crf(keys: set[str]) -> str | None:
-    """The prefix of a CRF's weights. With two, the other's count as lost."""
-    prefixes = sorted(key.removesuffix(_CRF_WEIGHTS[0]) for key in keys)
-    return next((x for x in prefixes if all(x + weight in keys for weight in _CRF_WEIGHTS)), None)
 
 
 class _LoneCRF(PreTrainedModel):
@@ -119,7 +91,7 @@ class _LoneCRF(PreTrainedModel):
 
 
 def _read_crf(name: Name, prefix: str, num_tags: int, options: dict[str, Any]) -> CRF:
-    with explain_failure(name, "model", options), without_conversion():
+    with explain_failure(name, "model", options), _hub.without_conversion():
         loaded: Any = _LoneCRF.from_pretrained(
             name,
             num_tags,
@@ -128,8 +100,7 @@ def _read_crf(name: Name, prefix: str, num_tags: int, options: dict[str, Any]) -
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **file_options(options),
-            **only(options, "use_safetensors", "variant", "weights_only"),
+            **only(options, *FILES, "use_safetensors", "variant", "weights_only"),
         )
     holder, report = loaded
     if _not_loaded(report):
@@ -144,7 +115,7 @@ def _open_adapter(name: Name, settings: dict[str, Any], options: dict[str, Any])
     """The model that it names, merged with it. Its own config.json and tokenizer come first."""
 
     def find(*files: str) -> str | None:
-        quiet = {**file_options(options), "_raise_exceptions_for_missing_entries": False}
+        quiet = {**only(options, *FILES), "_raise_exceptions_for_missing_entries": False}
         return next(filter(None, (cached_file(name, file, **quiet) for file in files)), None)
 
     if not (base := settings.get("base_model_name_or_path")):
@@ -163,12 +134,12 @@ def _open_adapter(name: Name, settings: dict[str, Any], options: dict[str, Any])
         raise ValueError(f"the PEFT adapter {str(name)!r} lacks its adapter_model.safetensors")
     folder = str(Path(file).parent)
     stored = peft.load_peft_weights(folder, "cpu")
-    weights = {key.removeprefix(_ADAPTER_PREFIX): value for key, value in stored.items()}
+    weights = {key.removeprefix("base_model.model."): value for key, value in stored.items()}
     of_base = {**options, "revision": settings.get("revision"), "subfolder": ""}
     with explain_failure(base, f"base of the adapter {str(name)!r}, which is", of_base):
         source, place = (name, options) if find("config.json") else (base, of_base)
-        config = AutoConfig.from_pretrained(source, **hub_options(place))
-    for key in weights.keys() & _LAST_LAYERS:
+        config = AutoConfig.from_pretrained(source, **_hub.hub_options(place))
+    for key in weights.keys() & {"classifier.weight", "score.weight"}:
         config.num_labels = len(weights[key])  # which keeps the names of as many labels
     if settings.get("task_type") not in ("TOKEN_CLS", None):
         raise ValueError(
@@ -183,4 +154,4 @@ def _open_adapter(name: Name, settings: dict[str, Any], options: dict[str, Any])
         adapted = peft.PeftModel.from_pretrained(network, folder, torch_device="cpu")
         network = adapted.merge_and_unload()
     source, place = (name, options) if find("tokenizer_config.json") else (base, of_base)
-    return Checkpoint(network, load_tokenizer(source, "model", **place), crf)
+    return network, load_tokenizer(source, "model", **place), crf

@@ -1,6 +1,5 @@
 """What config.json holds: the encoder's own configuration, the head, labels and constraints."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
@@ -8,7 +7,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from ..constraints import Constraints
 from ..schemes import LabelSet, allowed_moves, detect_scheme
 
-# True for the labels' scheme, False for none, or the allowed moves as strings of 0 and 1.
+# True for the labels' scheme, False for none, or the allowed transitions as strings of 0 and 1.
 SavedConstraints = bool | dict[str, Any]
 
 _SMALLEST_WINDOW = 3  # a subword between two special tokens
@@ -53,7 +52,13 @@ class CRFConfig(PreTrainedConfig):
             raise ValueError(f"window must be at least {_SMALLEST_WINDOW} subwords, got {window}")
         is_stored = isinstance(text_config, dict)
         if isinstance(text_config, dict):
-            text_config = _read_encoder_config(text_config)
+            if "auto_map" in text_config and text_config["model_type"] not in CONFIG_MAPPING:
+                raise ValueError(
+                    f"the encoder, of type {text_config['model_type']}, needs code that is not "
+                    "saved with it. Make the model again with from_encoder(..., "
+                    "trust_remote_code=True), and then call load_state_dict with the saved weights"
+                )
+            text_config = AutoConfig.for_model(**text_config)
         self.text_config = text_config
         self.lstm_size = lstm_size
         self.use_crf = use_crf
@@ -76,49 +81,27 @@ class CRFConfig(PreTrainedConfig):
         return [names[tag] for tag in range(len(names))]
 
 
-def _read_encoder_config(saved: dict[str, Any]) -> PreTrainedConfig:
-    if "auto_map" in saved and saved["model_type"] not in CONFIG_MAPPING:
-        raise ValueError(
-            f"the encoder, of type {saved['model_type']}, needs code that is not saved with it. "
-            "Make the model again with from_encoder(..., trust_remote_code=True), and then call "
-            "load_state_dict with the saved weights"
-        )
-    return AutoConfig.for_model(**saved)
-
-
 def write_constraints(constraints: Constraints | SavedConstraints | None) -> SavedConstraints:
-    if constraints is None:
-        return False
-    if isinstance(constraints, bool | dict):
-        return constraints
+    if isinstance(constraints, bool | dict | None):
+        return constraints or False
     if not isinstance(constraints, Constraints):
         raise TypeError(
             f"constraints must be True, False or a Constraints, got {constraints!r:.60}; "
             "to name a scheme, pass Constraints.from_labels(labels, scheme)"
         )
-    return {
-        "transitions": [_digits(row) for row in constraints.transitions.tolist()],
-        "start": _digits(constraints.start.tolist()),
-        "end": _digits(constraints.end.tolist()),
-    }
+    rows = [*constraints.transitions, constraints.start, constraints.end]
+    *transitions, start, end = ("".join("01"[flag] for flag in row.tolist()) for row in rows)
+    return {"transitions": transitions, "start": start, "end": end}
 
 
 def read_constraints(config: CRFConfig) -> Constraints | None:
-    saved = config.constraints
-    if isinstance(saved, bool):
-        if not saved:
-            return None
+    if (saved := config.constraints) is False:
+        return None
+    if saved is True:
         return Constraints(*LabelSet(tuple(config.labels), detect_scheme(config.labels)).moves())
-    transitions = [_flags(row) for row in saved["transitions"]]
-    return Constraints(transitions, _flags(saved["start"]), _flags(saved["end"]))
-
-
-def _digits(flags: Iterable[bool]) -> str:
-    return "".join("01"[flag] for flag in flags)
-
-
-def _flags(digits: str) -> list[bool]:
-    return [digit == "1" for digit in digits]
+    rows = [*saved["transitions"], saved["start"], saved["end"]]
+    *transitions, start, end = ([digit == "1" for digit in row] for row in rows)
+    return Constraints(transitions, start, end)
 
 
 AutoConfig.register(CRFConfig.model_type, CRFConfig)

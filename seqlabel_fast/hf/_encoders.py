@@ -1,30 +1,30 @@
-"""Makes and loads encoders, and finds their sizes."""
+"""Makes and loads encoders, and has them read rows of any length."""
 
 from inspect import signature
+from itertools import pairwise
 from typing import Any
 
-from transformers import (
-    MODEL_FOR_TEXT_ENCODING_MAPPING,
-    AutoConfig,
-    AutoModel,
-    AutoModelForTextEncoding,
-    AutoModelForTokenClassification,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..schemes import listed
 from ._config import CRFConfig
 from ._hub import Name, explain_failure, hub_options, load_model
 
 _USUAL_WINDOW = 512  # for encoders with relative positions and no limit; attention is quadratic
+_OVERLAP = 0.25  # of a window: at 512, each subword sees 63 or more on either side
+_WINDOWS_AT_ONCE = 16  # bounds the encoder's activations when there is no gradient to keep
 
 
 def load_encoder(name: Name, options: dict[str, Any]) -> PreTrainedModel:
     with explain_failure(name, "encoder", options):
-        config = AutoConfig.from_pretrained(name, **hub_options(options))
+        config = transformers.AutoConfig.from_pretrained(name, **hub_options(options))
         if isinstance(config, CRFConfig):  # a saved tagger, whose encoder gets a new head
-            return load_model(AutoModelForTokenClassification, name, options)[0].encoder
+            tagger, _ = load_model(transformers.AutoModelForTokenClassification, name, options)
+            return tagger.encoder
         whole, report = load_model(_family(config), name, options)
     encoder = _trimmed(whole)
     kept, missing = set(encoder.parameters()), report["missing_keys"]
@@ -44,8 +44,8 @@ def make_encoder(config: PreTrainedConfig) -> PreTrainedModel:
 
 def _family(config: PreTrainedConfig) -> Any:
     """For T5 and its kin `AutoModel` would add the decoder."""
-    has_own = type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING
-    return AutoModelForTextEncoding if has_own else AutoModel
+    has_own = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+    return transformers.AutoModelForTextEncoding if has_own else transformers.AutoModel
 
 
 def _trimmed(encoder: Any) -> PreTrainedModel:
@@ -81,3 +81,44 @@ def _setting(encoder: PreTrainedModel, *names: str) -> int:
     """The first of these that is set, or 0. A model that also reads images nests them."""
     config = encoder.config.get_text_config()
     return next(filter(None, (getattr(config, name, None) for name in names)), 0)
+
+
+def encode_in_windows(encoder: nn.Module, inputs: dict[str, Any], size: int, output: str) -> Tensor:
+    """That (B, T, H) output of the encoder for its (B, T) `inputs`, and zero at padding.
+
+    Every window repeats its row's first and last subword, which are the special tokens that the
+    encoder was trained to find there. A subword keeps its state from the window in which it lies
+    furthest from an edge.
+    """
+    subwords = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"]
+    shape = subwords.shape[:2]
+    attended = inputs.get("attention_mask", subwords.new_ones(shape)) != 0
+    flat = {
+        name: values.flatten(0, 1)
+        for name, values in {**inputs, "attention_mask": attended.long()}.items()
+        if isinstance(values, Tensor) and values.shape[:2] == shape
+    }
+    positions = attended.flatten().nonzero()[:, 0]
+    windows = [x for row in positions.split(attended.sum(1).tolist()) for x in _windows(row, size)]
+    pieces = []
+    for first in range(0, len(windows), _WINDOWS_AT_ONCE):
+        group = windows[first : first + _WINDOWS_AT_ONCE]
+        rows = {name: pad_sequence([x[at] for at, _ in group], True) for name, x in flat.items()}
+        states = getattr(encoder(**inputs | rows), output)
+        pieces += [state[kept] for state, (_, kept) in zip(states, group, strict=True)]
+    joined = torch.cat(pieces)
+    padded = joined.new_zeros(shape.numel(), joined.shape[1]).index_copy(0, positions, joined)
+    return padded.unflatten(0, shape)
+
+
+def _windows(row: Tensor, size: int) -> list[tuple[Tensor, slice]]:
+    """Each window's part of the row, and what is kept of it. The kept parts make up the row."""
+    length, inner = len(row), size - 2
+    if length <= size:
+        return [(row, slice(length))]
+    starts = [*range(1, length - 1 - inner, inner - int(inner * _OVERLAP)), length - 1 - inner]
+    seams = [0, *((left + inner + right) // 2 for left, right in pairwise(starts)), length]
+    return [
+        (torch.cat([row[:1], row[at : at + inner], row[-1:]]), slice(begin - at + 1, end - at + 1))
+        for at, (begin, end) in zip(starts, pairwise(seams), strict=True)
+    ]

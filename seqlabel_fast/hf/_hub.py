@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import ERROR
 from pathlib import Path
 from textwrap import shorten
 from threading import RLock
@@ -11,14 +12,13 @@ from typing import Any
 
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers.utils import logging
 from transformers.utils.peft_utils import find_adapter_config_file
 
 Name = str | os.PathLike[str]
-Report = dict[str, Any]  # transformers' missing_keys, unexpected_keys and mismatched_keys
 
 PLACE = ("cache_dir", "revision", "subfolder")  # of a model's files
-_ACCESS = ("force_download", "local_files_only", "proxies", "token")
-_CODE = ("code_revision", "trust_remote_code")
+FILES = (*PLACE, "force_download", "local_files_only", "proxies", "token")  # how to get them
 # Without it, a model with only .bin weights is sent to a public service to be converted.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _ENVIRONMENT_LOCK = RLock()
@@ -28,14 +28,12 @@ def only(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
 
 
-def file_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Those that say how to get a model's files, and so serve for each of them."""
-    return only(options, *PLACE, *_ACCESS)
-
-
 def hub_options(options: dict[str, Any]) -> dict[str, Any]:
     """For an Auto class, which by default would ask on the terminal whether to run remote code."""
-    return {"trust_remote_code": False, **only(options, *PLACE, *_ACCESS, *_CODE)}
+    return {
+        "trust_remote_code": False,
+        **only(options, *FILES, "code_revision", "trust_remote_code"),
+    }
 
 
 @contextmanager
@@ -51,8 +49,23 @@ def without_conversion() -> Iterator[None]:
                 del os.environ[_NO_CONVERSION]
 
 
-def load_model(auto_class: Any, name: Name, options: dict[str, Any]) -> tuple[Any, Report]:
-    """In float32, unless the options name a dtype under either of its names."""
+@contextmanager
+def quietly(*, keep_bars: bool = False) -> Iterator[None]:
+    """transformers would draw a bar at each load and save, and list the weights that it skips."""
+    had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.set_verbosity(max(verbosity, ERROR))
+    if not keep_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def load_model(auto_class: Any, name: Name, options: dict[str, Any]) -> tuple[Any, Any]:
+    """The model and transformers' report on its weights. In float32, unless a dtype is named."""
     defaults = {
         **({} if "torch_dtype" in options else {"dtype": torch.float32}),
         **hub_options(options),
@@ -77,7 +90,7 @@ def load_tokenizer(name: Name, role: str = "encoder", **options: Any) -> PreTrai
 def adapter_settings(name: Name, options: dict[str, Any]) -> dict[str, Any] | None:
     """If the name is that of a PEFT adapter, its adapter_config.json."""
     try:
-        path = find_adapter_config_file(os.fspath(name), **file_options(options))
+        path = find_adapter_config_file(os.fspath(name), **only(options, *FILES))
     except OSError:  # no model at all, which loading it will say
         return None
     return None if path is None else json.loads(Path(path).read_bytes())

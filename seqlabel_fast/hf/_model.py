@@ -12,30 +12,21 @@ from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import CONFIG_NAME
 from transformers.utils.generic import can_return_tuple
 
-from .._inputs import IGNORED_TAG, counted_positions, has_values, refuse_additive
+from .._inputs import IGNORED_TAG, counted_positions, has_values, refuse_additive, warn
 from ..constraints import Constraints
 from ..crf import CRF
 from ..losses import masked_cross_entropy
 from ..schemes import check_label_list, listed
+from . import _hub, _tools
 from ._alignment import align
-from ._batches import Collator, batches_by_length
 from ._bilstm import WordBiLSTM
 from ._config import CRFConfig, read_constraints, write_constraints
-from ._encoders import load_encoder, make_encoder, width_of, window_of
-from ._hub import (
-    PLACE,
-    Name,
-    adapter_settings,
-    load_tokenizer,
-    not_a_model,
-    only,
-    without_conversion,
-)
-from ._outputs import path_logits, report_forbidden
-from ._peft import AdapterConfigs, check_head_is_saved, save_head
-from ._subwords import find_words, spread_over_words
-from ._windows import encode_in_windows, shape_of
+from ._encoders import encode_in_windows, load_encoder, make_encoder, width_of, window_of
+from ._hub import PLACE, Name, only
+from ._training import Collator, batches_by_length
+from ._words import find_words, spread_over_words
 
+_MARGIN = 1e-3  # wide enough that a softmax in float32 keeps the order
 _NO_WORDS = (
     "expected word_mask or labels, to tell which subwords start a word, got neither. Pass the "
     "word_mask that seqlabel_fast.hf.align makes, or else input_ids, with a fast tokenizer set as "
@@ -63,7 +54,7 @@ class CRFForTokenClassification(PreTrainedModel):
     _keep_in_fp32_modules_strict = ["lstm", "classifier", "crf"]  # noqa: RUF012
     # Attention is the encoder's affair, and it refuses what it lacks.
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
-    peft_config = AdapterConfigs()
+    peft_config = _tools.AdapterConfigs()
     # Finds the words for a call that marks none. By default the one that is saved with the model.
     tokenizer: PreTrainedTokenizerBase | None = None
     # Where that one is. Never the user's token, which would be pickled with the model.
@@ -158,10 +149,10 @@ class CRFForTokenClassification(PreTrainedModel):
         """
         name, wants_report = pretrained_model_name_or_path, options.pop("output_loading_info", None)
         if name is not None and not Path(name, CONFIG_NAME).is_file():
-            adapter = adapter_settings(name, options)
+            adapter = _hub.adapter_settings(name, options)
             if adapter is not None and not adapter.get("base_model_name_or_path"):
-                raise not_a_model(name, ", and it names none")
-        with without_conversion():
+                raise _hub.not_a_model(name, ", and it names none")
+        with _hub.without_conversion():
             loaded: Any = super().from_pretrained(name, *args, output_loading_info=True, **options)
         model, report = loaded
         # A part of the head may be turned off by a keyword, as in use_crf=False.
@@ -217,7 +208,7 @@ class CRFForTokenClassification(PreTrainedModel):
         else:
             word_mask, is_text = self._find_words(input_ids, attention_mask)
         if self.training and not torch.compiler.is_compiling():
-            check_head_is_saved(self)
+            _tools.check_head_is_saved(self)
         kwargs.update(token_type_ids=token_type_ids, inputs_embeds=inputs_embeds)
         encoded = self._encode(input_ids, attention_mask, **kwargs)
         logits = self._head(encoded.last_hidden_state, word_mask)
@@ -302,7 +293,7 @@ class CRFForTokenClassification(PreTrainedModel):
 
             model.add_adapter(peft.LoraConfig(task_type="TOKEN_CLS"))
         """
-        save_head(self, adapter_config)
+        _tools.save_head(self, adapter_config)
         super().add_adapter(adapter_config, adapter_name)
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -316,7 +307,7 @@ class CRFForTokenClassification(PreTrainedModel):
         for name in filter(None, (self.name_or_path, self.encoder.name_or_path)):
             if self.tokenizer is None and input_ids is not None:
                 with suppress(OSError, ValueError):
-                    self.tokenizer = load_tokenizer(name, **self._place, local_files_only=True)
+                    self.tokenizer = _hub.load_tokenizer(name, **self._place, local_files_only=True)
         if input_ids is None or self.tokenizer is None or not self.tokenizer.is_fast:
             raise ValueError(_NO_WORDS)
         return find_words(self.tokenizer, input_ids, attention_mask)
@@ -326,17 +317,17 @@ class CRFForTokenClassification(PreTrainedModel):
     ) -> Any:
         inputs.update(input_ids=input_ids, attention_mask=attention_mask, return_dict=True)
         inputs = {name: value for name, value in inputs.items() if value is not None}
-        if ("input_ids" in inputs) == ("inputs_embeds" in inputs):
+        given = [inputs[name] for name in ("input_ids", "inputs_embeds") if name in inputs]
+        if len(given) != 1:
             raise ValueError("expected either input_ids or inputs_embeds, and not both")
-        length = shape_of(inputs)[1]
-        if length <= self._window:
+        if (length := given[0].shape[1]) <= self._window:
             return self.encoder(**inputs)
         if inputs.get("output_hidden_states") or inputs.get("output_attentions"):
             raise ValueError(
                 f"hidden states and attentions are offered up to one window of {self._window} "
                 f"subwords, got {length}"
             )
-        states: Any = encode_in_windows(self.encoder, inputs, self._window)
+        states: Any = encode_in_windows(self.encoder, inputs, self._window, "last_hidden_state")
         return BaseModelOutput(states)
 
     def _head(self, states: Tensor, word_mask: Tensor) -> Tensor:
@@ -369,10 +360,35 @@ class CRFForTokenClassification(PreTrainedModel):
         else:
             total = self.crf.loss(emissions, tags, word_mask, reduction="sum")
             if not torch.compiler.is_compiling() and total.isinf():
-                report_forbidden(self.crf, tags, word_mask, self.config.labels)
+                _report_forbidden(self.crf, tags, word_mask, self.config.labels)
         if count is None:
             count = counted_positions(tags, word_mask).sum()
         return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+
+
+def path_logits(crf: CRF, emissions: Tensor, word_mask: Tensor) -> Tensor:
+    """Log-marginals, in which no tag may come within `_MARGIN` of the best path's: (B, T, K)."""
+    marginals = crf.marginals(emissions, word_mask)
+    logits = marginals.clamp(min=torch.finfo(marginals.dtype).tiny).log()
+    best = crf.viterbi(emissions, word_mask).tags.clamp(min=0)[..., None]
+    chosen = logits.gather(2, best)
+    logits = logits.minimum(chosen - _MARGIN).scatter(2, best, chosen)
+    return logits.where(word_mask[..., None], 0)
+
+
+def _report_forbidden(crf: CRF, tags: Tensor, word_mask: Tensor, labels: Sequence[str]) -> None:
+    """Say why a loss is infinite, since the Trainer leaves such losses out of its log."""
+    for sequence, position, previous, tag in crf.violations(tags, word_mask)[:1]:
+        before = "the start" if previous is None else labels[previous]
+        after = "the end" if tag is None else labels[tag]
+        message = (
+            f"the labels go from {before} to {after} (row {sequence}, position {position}), which "
+            "the constraints forbid, so the loss is infinite. Label first subwords only, do not "
+            "truncate, and repair the tags with schemes.convert; or pass decode_only=True"
+        )
+        if crf.training:
+            raise ValueError(message)
+        warn(message)
 
 
 def _check_masks(**masks: Tensor | None) -> None:

@@ -1,7 +1,6 @@
 """Somebody's checkpoint is decoded with its CRF, and refused if other weights would be lost."""
 
-import random
-from string import ascii_lowercase
+import json
 
 import pytest
 import torch
@@ -11,9 +10,9 @@ from torch import nn
 
 import seqlabel_fast as sf
 from seqlabel_fast import hf
-from seqlabel_fast.hf._crf_positions import detect_positions
 from seqlabel_fast.taggers import Tagger
 
+from ..cli.conftest import seqlabel  # noqa: F401
 from . import tiny
 
 PLAIN = ["A", "B1", "C", "D"]
@@ -58,10 +57,10 @@ def counted(batch, tokenizer, over):
     return masks[over] != 0
 
 
-def decoded(model, crf, tokenizer, over):
+def decoded(model, crf, tokenizer, over, sentences=tiny.WORDS):
     """As the model's own class would: the CRF's best path, at each word's first subword."""
     found = []
-    for words in tiny.WORDS:
+    for words in sentences:
         batch = hf.Collator(tokenizer)([hf.align(tokenizer, words)])
         mask = counted(batch, tokenizer, over)
         (path,) = crf.decode(model(batch["input_ids"]).logits[mask][None])
@@ -78,52 +77,66 @@ def test_the_crf_runs_over_the_positions_that_are_named(tmp_path):
     tiny.save(tmp_path, model, tokenizer)
     for over, tags in [*expected.items(), (None, expected["all"])]:
         assert Tagger.from_pretrained(tmp_path, crf_over=over).tag(tiny.WORDS) == tags
-    with pytest.raises(ValueError, match="crf_over must be one of words, subwords, all"):
+    with pytest.raises(ValueError, match="`crf_over=` must be one of words, subwords, all"):
         Tagger.from_pretrained(tmp_path, crf_over="tokens")
 
 
-@pytest.mark.parametrize("over", ["words", "subwords", "all"])
-def test_by_default_over_those_that_it_was_trained_on(tmp_path, over):
-    """Words have tags at random. Later subwords all have D, and special tokens A."""
-    model, tokenizer = tiny.make_classifier(PLAIN, initializer_range=0.02)
-    model.crf, rng = sf.CRF(len(PLAIN), batch_first=True), random.Random(0)
-    optimizer = torch.optim.Adam(model.parameters(), 0.02)
-    for _ in range(40):
-        words = ["".join(rng.choices(ascii_lowercase, k=rng.randint(1, 3))) for _ in range(64)]
-        batch = hf.Collator(tokenizer)([hf.align(tokenizer, words[at::8]) for at in range(8)])
-        tags = torch.randint(3, batch["input_ids"].shape).where(batch["word_mask"] != 0, 3)
-        tags *= counted(batch, tokenizer, "subwords")
-        emissions = model(batch["input_ids"], batch["attention_mask"]).logits
-        optimizer.zero_grad()
-        model.crf.loss(emissions, tags, counted(batch, tokenizer, over)).backward()
-        optimizer.step()
-    found = Tagger.from_pretrained(tiny.save(tmp_path, model, tokenizer)).predict(tiny.WORDS)
-    for named in "words", "subwords", "all":
-        is_same = found == Tagger.from_pretrained(tmp_path, crf_over=named).predict(tiny.WORDS)
-        assert is_same == (named == over)
+SHORT = [[a, b] for a in ("ana", "in", "bo", "oslo") for b in ("it", "rome", "x", "ana", "new")]
 
 
-@pytest.mark.parametrize(
-    ("at_start", "inside_words", "expected"),
-    [(1, 1, "words"), (1, 2, "subwords"), (20, 1, "all"), (1, 1.2, None), (20, 0, None)],
-)
-def test_faint_or_conflicting_traces_settle_nothing(at_start, inside_words, expected):
-    """The first tag leads by 2 at a word, and by some multiple of that elsewhere."""
-    crf = sf.CRF(2, batch_first=True).requires_grad_(False)
+def tags_or_none(tagger, words):
+    try:
+        return tagger.tag([words])[0]
+    except ValueError as error:
+        assert f"{' '.join(words)!r} depend on that" in str(error)  # noqa: PT017
+        return None
+
+
+@pytest.mark.filterwarnings("ignore:where received a uint8")
+def test_by_default_the_tags_are_those_of_every_reading_or_refused(tmp_path):
+    model, tokenizer, crf = with_crf(PLAIN)
     for weight in crf.parameters():
-        weight.zero_()
-    emissions = torch.tensor([[[2.0 * x, 0] for x in (at_start, 1, inside_words)]])
-    is_text, word_mask = torch.tensor([[[0, 1, 1]], [[0, 1, 0]]]) != 0
-    masks = {"attended": torch.ones_like(is_text), "is_text": is_text, "word_mask": word_mask}
-    assert detect_positions(crf, emissions, **masks) == expected
+        weight.data /= 4
+    crf.transitions.data[:, 2] += 4
+    readings = [decoded(model, crf, tokenizer, x, SHORT) for x in ("words", "subwords", "all")]
+    expected = [a if a == b == c else None for a, b, c in zip(*readings, strict=True)]
+    argmax = [[PLAIN[x] for x in emissions_of(model, tokenizer, x)[0].argmax(1)] for x in SHORT]
+    assert None in expected, "too easy: the positions do not matter"
+    assert any(x not in (None, y) for x, y in zip(expected, argmax, strict=True)), "nor the CRF"
+    tagger = Tagger.from_pretrained(tiny.save(tmp_path, model, tokenizer))
+    assert [tags_or_none(tagger, words) for words in SHORT] == expected
+    agreed = [words for words, tags in zip(SHORT, expected, strict=True) if tags]
+    assert [x.tags for x in tagger.predict(agreed)] == list(filter(None, expected))
 
 
-def test_positions_that_cannot_be_told_must_be_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("seqlabel_fast.hf._classifier.detect_positions", lambda *_, **__: None)
-    tiny.save(tmp_path, *with_crf(PLAIN)[:2])
-    with pytest.raises(ValueError, match=r'Pass crf_over="words".*config\.json'):
-        Tagger.from_pretrained(tmp_path)
-    assert len(Tagger.from_pretrained(tmp_path, crf_over="all").tag(tiny.WORDS)) == 4
+@pytest.mark.parametrize("labels", ["O B-A I-A B-B I-B", "O B-A I-A I-B", "O B-A I-A E-A"])
+def test_so_they_are_once_a_scheme_has_had_its_say(tmp_path, labels):
+    model, tokenizer, crf = with_crf(labels.split())
+    for weight in crf.parameters():
+        weight.data /= 4
+    options = {"scheme": "BIOES" if "E-A" in labels else "BIO"}
+    tagger = Tagger.from_pretrained(tiny.save(tmp_path, model, tokenizer), **options)
+    readings = [
+        Tagger.from_pretrained(tmp_path, crf_over=over, **options).tag(SHORT)
+        for over in ("words", "subwords", "all")
+    ]
+    expected = [a if a == b == c else None for a, b, c in zip(*readings, strict=True)]
+    assert 0 < expected.count(None) < len(SHORT)
+    assert [tags_or_none(tagger, words) for words in SHORT] == expected
+
+
+@pytest.mark.filterwarnings("ignore:where received a uint8")
+def test_the_commands_name_and_take_their_flag_for_the_positions(tmp_path, seqlabel):  # noqa: F811
+    model, tokenizer, crf = with_crf(PLAIN)
+    folder = tiny.save(tmp_path / "model", model, tokenizer)
+    text = "\n".join(map(" ".join, tiny.WORDS))
+    status, out, err = seqlabel("annotate", folder, stdin=text)
+    assert (status, out, "--crf-over all for the attention_mask" in err) == (1, "", True)
+    expected = decoded(model, crf, tokenizer, "all")
+    out = seqlabel("annotate", folder, "--crf-over", "all", stdin=text).out
+    assert [[x["tag"] for x in json.loads(line)["tokens"]] for line in out.splitlines()] == expected
+    out = seqlabel("tag", folder, "-", "--json", "--crf-over", "all", stdin=text).out
+    assert [json.loads(line)["predicted"] for line in out.splitlines()] == expected
 
 
 def test_the_scheme_binds_that_crf_and_confidences_are_its_marginals(tmp_path):
@@ -133,7 +146,9 @@ def test_the_scheme_binds_that_crf_and_confidences_are_its_marginals(tmp_path):
     bound.load_state_dict(crf.state_dict())
     emissions = emissions_of(model, tokenizer, tiny.WORDS[2])
     (path,) = bound.decode(emissions)
-    tagger = Tagger.from_pretrained(tiny.save(tmp_path, model, tokenizer), scheme="BIO")
+    tagger = Tagger.from_pretrained(
+        tiny.save(tmp_path, model, tokenizer), scheme="BIO", crf_over="words"
+    )
     (found,) = tagger.predict([tiny.WORDS[2]])
     assert found.tags == [tiny.LABELS[tag] for tag in path]
     marginals = bound.marginals(emissions)[0, range(len(path)), path]

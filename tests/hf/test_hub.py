@@ -85,7 +85,7 @@ def test_bin_weights_start_no_conversion(model, hub, attempts):
     stock.crf = torchcrf.CRF(5)
     as_bin(hub.publish(stock, tokenizer))
     as_bin(hub.publish(model, tokenizer, name="someone/ours"))
-    assert len(Tagger.from_pretrained(NAME, **hub.options).tag(tiny.WORDS)) == 4
+    assert len(Tagger.from_pretrained(NAME, crf_over="all", **hub.options).tag(tiny.WORDS)) == 4
     tiny.make_model(NAME, **hub.options)
     load("someone/ours", **hub.options)
     assert attempts == []

@@ -8,7 +8,7 @@ import transformers
 from torch.testing import assert_close
 
 from seqlabel_fast import hf, schemes
-from seqlabel_fast.hf._subwords import find_words
+from seqlabel_fast.hf._words import find_words
 
 from . import tiny
 

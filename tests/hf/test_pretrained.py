@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 from functools import cache
 
 import pytest
@@ -10,8 +11,7 @@ import transformers
 
 import seqlabel_fast as sf
 from seqlabel_fast import hf, schemes
-from seqlabel_fast.hf._batches import batches_by_length
-from seqlabel_fast.hf._unspaced import align_running, merged
+from seqlabel_fast.hf._training import batches_by_length
 from seqlabel_fast.taggers import Tagger
 from tests.cli.conftest import seqlabel  # noqa: F401
 
@@ -112,26 +112,6 @@ def test_unnamed_labels_can_be_named(saved):
         Tagger.from_pretrained(folder, labels=["O", "PER-B", "PER-I", "LOC-B", "LOC-I"])
 
 
-def test_text_without_spaces_is_read_in_the_subwords_that_running_text_has():
-    pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "▁", "▁我", "▁ok", "在", "北京", *"北京。"]
-    tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
-    text = "我在北京。 ok"
-    tokens = merged(tokenizer, text, [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (6, 8)])
-    words = [text[start:end] for start, end in tokens]
-    assert words == ["我", "在", "北京", "。", "ok"]
-    aligned = align_running(tokenizer, words)
-    assert aligned["input_ids"] == tokenizer(text)["input_ids"]
-    assert aligned["word_mask"] == [0, 1, 1, 1, 1, 1, 0]
-    assert sum(align_running(tokenizer, list("我在北京"))["word_mask"]) == 4
-
-
-@pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
-def test_any_script_gets_its_tokens(saved, family):
-    text = "我在北京,ana 東京へ行くソニー。ที่กรุงเทพ" + "ก" * 150
-    (result,) = Tagger.from_pretrained(saved(family=family)).annotate([text])
-    assert "".join(token.text for token in result.tokens) == text.replace(" ", "")
-
-
 def test_our_own_model_keeps_its_crf_and_constraints(encoder, tokenizer, tmp_path):
     never_outside_twice = sf.Constraints.from_labels(tiny.LABELS)
     steps = never_outside_twice.transitions
@@ -140,6 +120,11 @@ def test_our_own_model_keeps_its_crf_and_constraints(encoder, tokenizer, tmp_pat
     tagger = Tagger.from_pretrained(save(tmp_path, model, tokenizer))
     assert tagger.tag(tiny.WORDS) == model.predict(tokenizer, tiny.WORDS)
     assert all(0 < x <= 1 for x in tagger.predict(tiny.WORDS)[2].confidences)
+
+
+def test_a_tagger_pickles(saved):
+    tagger, text = Tagger.from_pretrained(saved()), "ana left ex-oslo"
+    assert pickle.loads(pickle.dumps(tagger)).annotate([text]) == tagger.annotate([text])
 
 
 def test_an_encoder_without_a_head_is_refused(encoder):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from seqlabel_fast import hf
-from seqlabel_fast.hf._windows import encode_in_windows
+from seqlabel_fast.hf._encoders import encode_in_windows
 
 from . import tiny
 
@@ -28,7 +28,8 @@ def test_each_subword_keeps_its_place_its_special_tokens_and_context(size, lengt
     attended = torch.arange(lengths.max()) < lengths[:, None]
     attended = attended.flip(1) if left else attended
     ids = torch.arange(attended.numel()).view_as(attended)
-    states = encode_in_windows(surroundings, {"input_ids": ids, "attention_mask": attended}, size)
+    inputs = {"input_ids": ids, "attention_mask": attended}
+    states = encode_in_windows(surroundings, inputs, size, "last_hidden_state")
     for row in lengths.nonzero()[:, 0]:
         own = ids[row, attended[row]]
         subword, first, last, before, after = states[row, attended[row]].unbind(1)

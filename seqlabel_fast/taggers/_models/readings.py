@@ -1,7 +1,4 @@
-"""How the scores of a token classifier's K labels, for subwords, become K' emissions for words.
-
-K' is more than K where a word needs a label that the model lacks.
-"""
+"""How the scores of a token classifier's K labels, for subwords, become K' emissions for words."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from seqlabel_fast import Constraints, functional, hf, schemes
+from seqlabel_fast import CRF, Constraints, functional, schemes
 
-from .._features import Sentences
 from .model import Transitions
 
 SCHEMES_THAT_CLOSE = ("BIOES", "BILOU", "BMES", "BIS")
@@ -22,100 +18,65 @@ _ODDS = 2
 
 
 class Reading:
-    """A word has the scores of its first subword."""
+    """A word has the scores of its first subword, with two exceptions that may add labels.
 
-    def __init__(self, labels: Sequence[str]) -> None:
-        self.labels = list(labels)
+    In BIO, an `I-X` with no `B-X` gains one, which stands for it wherever it opens a span.
+
+    In BIOES, a model that labels every subword gives `B I E` to one split word, whose tag is `S`.
+    So with `closes`, a word may take its closing from its last subword. Other models say anything
+    there, but a sentence tells the two apart: read wrongly, its probability lies on illegal paths.
+    """
+
+    def __init__(self, labels: Sequence[str], scheme: str | None, *, closes: bool) -> None:
+        self._scheme, self._unopened = scheme, never_opened(labels) if scheme == "BIO" else []
         # For each label, the model's own tags whose transitions lead into it and out of it.
-        self._entering, self._leaving = list(range(len(labels))), list(range(len(labels)))
-
-    def emissions(self, classifier: hf.WordClassifier, sentences: Sentences) -> Tensor:
-        return classifier(sentences)
-
-    def transitions(self, own: Transitions | None) -> Transitions | None:
-        if own is None:
-            return None
-        steps = own.steps[self._leaving][:, self._entering]
-        return Transitions(steps, own.start[self._entering], own.end[self._leaving])
-
-    def _add(self, label: str, *, entering: int, leaving: int) -> None:
-        self.labels.append(label)
-        self._entering.append(entering)
-        self._leaving.append(leaving)
-
-
-class Opening(Reading):
-    """For BIO with an `I-X` but no `B-X`, which no legal path could hold.
-
-    A new `B-X` has the scores of `I-X`, and stands for it wherever it opens a span.
-    """
-
-    def __init__(self, labels: Sequence[str]) -> None:
-        super().__init__(labels)
-        for tag in never_opened(labels):
-            self._add("B" + labels[tag][1:], entering=tag, leaving=tag)
-        self._new = range(len(labels), len(self.labels))
-
-    def emissions(self, classifier: hf.WordClassifier, sentences: Sentences) -> Tensor:
-        return classifier(sentences)[..., self._entering]
-
-    def transitions(self, own: Transitions | None) -> Transitions:
-        num_tags = len(self.labels)
-        free = Transitions(torch.zeros(num_tags, num_tags), *torch.zeros(2, num_tags))
-        found = super().transitions(own) or free
-        for tag in self._new:
-            found.steps[[tag, self._entering[tag]], tag] = -math.inf
-        return found
-
-
-class Closing(Reading):
-    """For a scheme that marks where spans close, as BIOES does.
-
-    A model that labels every subword gives `B I E` to an entity of one split word, whose own tag is
-    `S`. So a word takes its opening from its first subword and its closing from its last. Other
-    models learnt from first subwords alone, and say anything at the rest. No file tells the two
-    apart, but a sentence does: read wrongly, most of its probability lies on illegal paths.
-    """
-
-    def __init__(self, labels: Sequence[str], scheme: str) -> None:
-        super().__init__(labels)
-        # A word whose first subword is open is closed instead if its last subword is the closer.
-        self._open, self._closed, self._closers = [], [], []
-        for tag, label in enumerate(labels):
+        tags = {label: (tag, tag) for tag, label in enumerate(labels)}
+        tags |= {"B" + labels[tag][1:]: (tag, tag) for tag in self._unopened}
+        self._closings = []  # an open tag, what it becomes, and the last subword's tag for that
+        for tag, label in enumerate(labels if closes else ()):
             inside = "I" + label[1:]
-            closer = schemes.convert([label, inside], scheme)[-1]
-            closed = schemes.convert([label], scheme)[0] if label[:1] == "B" else closer
-            if not schemes.continues(label, inside) or closer not in labels or closed == label:
-                continue
-            if closed not in self.labels:  # a type whose words are all split, such as addresses
-                self._add(closed, entering=tag, leaving=labels.index(closer))
-            self._open.append(tag)
-            self._closed.append(self.labels.index(closed))
-            self._closers.append(labels.index(closer))
-        self._constraints = Constraints.from_labels(self.labels, scheme)
-        # In BIS a span's last tag is that of its middle, so only the next word shows which it is.
-        self._closer_may_go_on = scheme == "BIS"
+            closer = schemes.convert([label, inside], str(scheme))[-1]
+            closed = schemes.convert([label], str(scheme))[0] if label[:1] == "B" else closer
+            if schemes.continues(label, inside) and closer in labels and closed != label:
+                tags.setdefault(closed, (tag, labels.index(closer)))  # if all its words are split
+                self._closings.append((tag, list(tags).index(closed), labels.index(closer)))
+        self.labels = tuple(tags)
+        self._entering, self._leaving = map(list, zip(*tags.values(), strict=True))
+        self._legal = Constraints.from_labels(self.labels, scheme) if self._closings else None
 
-    def emissions(self, classifier: hf.WordClassifier, sentences: Sentences) -> Tensor:
-        first, last = classifier.first_and_last(sentences)
-        by_first = pad(
-            first.log_softmax(2), (0, len(self.labels) - first.shape[2]), value=-math.inf
-        )
+    def emissions(self, first: Tensor, last: Tensor, mask: Tensor) -> Tensor:
+        """From a word's (B, T, K) scores at its first subword and probabilities at its last."""
+        if not self._closings:
+            return first[..., self._entering]
+        opens, closed, closers = map(list, zip(*self._closings, strict=True))
+        size = len(self.labels)
+        by_first = pad(first.log_softmax(2), (0, size - first.shape[2]), value=-math.inf)
         # Short of certainty, so that a path stays legal whatever the next word is.
-        closes = last[..., self._closers].clamp(max=1 - torch.finfo(last.dtype).eps)
-        opened, by_both = by_first[..., self._open], by_first.clone()
-        by_both[..., self._closed] = by_first[..., self._closed].logaddexp(opened + closes.log())
-        if not self._closer_may_go_on:
-            by_both[..., self._open] = opened + (-closes).log1p()
-        mask = mask_of(sentences, first)
-        gain = self._log_legal(by_both, mask) - self._log_legal(by_first, mask)
-        return by_both.where(gain[:, None, None] > math.log(_ODDS), by_first)
-
-    def _log_legal(self, log_chances: Tensor, mask: Tensor) -> Tensor:
-        free = log_chances.new_zeros(len(self.labels), len(self.labels))
-        return functional.crf_log_partition(
-            log_chances, free, mask=mask, constraints=self._constraints
+        closes = last[..., closers].clamp(max=1 - torch.finfo(last.dtype).eps)
+        by_both = by_first.clone()
+        by_both[..., closed] = by_first[..., closed].logaddexp(by_first[..., opens] + closes.log())
+        if self._scheme != "BIS":  # whose last tag is that of a middle, so a span may go on
+            by_both[..., opens] = by_first[..., opens] + (-closes).log1p()
+        free = first.new_zeros(size, size)
+        both, alone = (
+            functional.crf_log_partition(x, free, mask=mask, constraints=self._legal)
+            for x in (by_both, by_first)
         )
+        return by_both.where((both - alone)[:, None, None] > math.log(_ODDS), by_first)
+
+    def transitions(self, crf: CRF | None, device: torch.device) -> Transitions:
+        """Those of the model's CRF, or else zero. They are -inf where its constraints forbid."""
+        size = len(self.labels)
+        free = torch.zeros(size, size), *torch.zeros(2, size)
+        steps, start, end = free if crf is None else Transitions.of(crf)
+        if crf is not None and (legal := crf.constraints) is not None:
+            pairs = (steps, legal.transitions), (start, legal.start), (end, legal.end)
+            steps, start, end = (x.cpu().where(allowed, -math.inf) for x, allowed in pairs)
+        steps = steps[self._leaving][:, self._entering]
+        for new, tag in enumerate(self._unopened, size - len(self._unopened)):
+            steps[[new, tag], new] = -math.inf
+        found = steps, start[self._entering], end[self._leaving]
+        return Transitions(*(x.to(device) for x in found))
 
 
 def never_opened(labels: Sequence[str]) -> list[int]:
@@ -123,8 +84,3 @@ def never_opened(labels: Sequence[str]) -> list[int]:
     kinds = {schemes.type_of(x) for x in labels if schemes.has_prefix(x) and x[0] == "B"}
     insides = (tag for tag, x in enumerate(labels) if schemes.has_prefix(x) and x[0] == "I")
     return [tag for tag in insides if schemes.type_of(labels[tag]) not in kinds]
-
-
-def mask_of(sentences: Sentences, scores: Tensor) -> Tensor:
-    lengths = torch.tensor(list(map(len, sentences)))
-    return (torch.arange(scores.shape[1]) < lengths[:, None]).to(scores.device)
