@@ -5,7 +5,10 @@ overridden: `families` names them, `vetting` reads their code, `probes` finds th
 their results, and `overrides` installs those.
 """
 
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from torch import nn
@@ -14,8 +17,7 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 from .._inputs import warn
 from ..losses import CrossEntropyLoss
 from ..recurrent import GRU, LSTM, RNN
-from .overrides import Outcome, change_class, swap_crf
-from .registries import register_like
+from .overrides import change_class, swap_crf
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -25,6 +27,13 @@ _LAYERS: dict[type, type[nn.Module]] = {
     nn.RNN: RNN,
     nn.CrossEntropyLoss: CrossEntropyLoss,
 }
+# Other tools' tables that look a layer up by its exact type, and so would miss ours.
+_REGISTRIES = (
+    ("thop.profile", "register_hooks"),
+    ("ptflops.pytorch_ops", "MODULES_MAPPING"),
+    ("opacus.validators.module_validator", "ModuleValidator.VALIDATORS"),
+    ("opacus.validators.module_validator", "ModuleValidator.FIXERS"),
+)
 
 
 def swap_modules(model: Model, *, verbose: bool = False) -> Model:
@@ -46,16 +55,18 @@ def swap_modules(model: Model, *, verbose: bool = False) -> Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"swap_modules takes a torch.nn.Module, got {type(model).__name__}")
-    register_like(_LAYERS)
+    _register_layers()
     lines = []
     for name, part in _parts(model):
         title = f"{name or 'the model'} ({type(part).__name__})"
         if isinstance(part, tuple(_LAYERS)):
             lines.append(f"{title}: {_swap_layer(part)}")
         elif (outcome := swap_crf(part)) is not None:
-            lines += [f"{title}: {line}" for line in _describe(outcome)]
+            notes = [f"replaced {', '.join(outcome.replaced)}"] if outcome.replaced else []
+            notes += [f"left {method}, since {reason}" for method, reason in outcome.left.items()]
+            lines += [f"{title}: {note}" for note in notes]
             if outcome.left and not verbose:
-                warn(f"swap_modules, in {title}: {'; '.join(_describe(outcome))}")
+                warn(f"swap_modules, in {title}: {'; '.join(notes)}")
     if verbose:
         print("\n".join(lines) or "found no CRF, recurrent layer or cross-entropy to replace")
     return model
@@ -77,8 +88,10 @@ def _swap_layer(layer: Any) -> str:
     return "replaced"
 
 
-def _describe(outcome: Outcome) -> Iterator[str]:
-    if outcome.replaced:
-        yield f"replaced {', '.join(outcome.replaced)}"
-    for name, reason in outcome.left.items():
-        yield f"left {name}, since {reason}"
+def _register_layers() -> None:
+    """In each tool that has been imported, give our layers the entries of PyTorch's."""
+    for module, name in _REGISTRIES:
+        with suppress(AttributeError):
+            table = attrgetter(name)(sys.modules.get(module))
+            for theirs in _LAYERS.keys() & table.keys():
+                table.setdefault(_LAYERS[theirs], table[theirs])

@@ -1,104 +1,164 @@
-"""A stand-in for one method, and the input on which it declines, so that the original runs."""
+"""A stand-in for one method: how the CRF holds its scores, and the input on which it declines."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from .._inputs import FLOATS, has_values
-from . import calls
-from .calls import Arguments, Batch, Call
-from .layouts import Ends, Job, Layout, Scores
-from .results import WAITING, Holes, Problem, Result
+from .._inputs import has_values
+from .calls import Arguments, Call, Holes, Job, Problem
+from .results import WAITING, Result
+
+# What these CRFs write for "impossible". It is finite, so a path can still take such a transition.
+FLOOR = -10000.0
+_NEGLIGIBLE = 100  # exp(-100) is far below the rounding of float64
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     job: Job
     num_tags: int
+    parameters: list[str]  # the names of the matrix, the start and the end, where it has those
     call: Call
-    layout: Layout
-    ends: Ends
+    layout: Callable[[Problem, int, int], bool]
+    is_transposed: bool
+    ends: tuple[int, int]
     results: tuple[Result, ...] = ()
-    is_tuple: bool = False
-    # The mask dtypes, and None for no mask, with which the original was seen to agree.
-    masks: frozenset[torch.dtype | None] = frozenset()
-    holes: Holes | None = None  # None if no reading of them agreed
-    wraps_tags: bool = True  # whether the original reads a negative one as indexing does, or raises
-    is_on_trial: bool = True  # then it may wait for a GPU, to see that a probe's mask has no holes
+    # With this reading the original agreed on holes, and on negative tags as indexing takes them.
+    holes: Holes | None = None
 
-    def __call__(self, crf: Any, given: Arguments) -> list[Any] | None:
-        """The items of the method's result, or None if it declines."""
-        batch = self.call.read(given)
-        if batch is None or batch.emissions.shape[2] != self.num_tags:
+    def pose(self, crf: Any, given: Arguments, looks: bool | None = None) -> Problem | None:
+        """None if it declines. By default it looks at values where that is free."""
+        if (problem := self.call.read(given)) is None:
             return None
-        if batch.emissions.shape[1] == 1 and self.job is not Job.DECODE:
+        emissions, tags, mask = problem.emissions, problem.tags, problem.mask
+        own = [getattr(crf, name) for name in self.parameters]
+        matrix = own[0] if problem.transitions is None else problem.transitions
+        _, length, num_tags = emissions.shape
+        if num_tags != self.num_tags or matrix.dim() != 2 or matrix.device != emissions.device:
+            return None
+        if length == 1 and self.job is not Job.DECODE:
             return None  # The transitions may then get no gradient, and an optimiser skips them.
-        if (None if batch.mask is None else batch.mask.dtype) not in self.masks:
+        if not (torch.compiler.is_compiling() or has_values(emissions)):
             return None
-        problem = self.pose(crf, batch)
-        return None if problem is None else self.answer(problem)
-
-    def answer(self, problem: Problem) -> list[Any]:
-        return [result(problem) for result in self.results]
-
-    def pose(self, crf: Any, batch: Batch) -> Problem | None:
-        emissions, mask = batch.emissions, batch.mask
-        is_compiled = torch.compiler.is_compiling()
-        if emissions.dtype not in FLOATS or not (is_compiled or has_values(emissions)):
+        problem.can_look = can_look(emissions) if looks is None else looks
+        if self.job is not Job.SUMS and not self._takes(problem, emissions, matrix, *own[1:]):
             return None
-        scores = self.layout(crf, batch, self.job, self.ends)
-        if scores is None or scores.transitions.device != emissions.device:
-            return None
-        may_have_holes = mask is not None and not batch.is_from_lengths
-        if self.job is Job.SUMS:
-            holes = None
-        elif calls.can_look(emissions):
-            if not (_is_finite(scores) and _has_plain_tags(batch)):
-                return None
-            holes = self.holes
-            if mask is None or not may_have_holes or _is_padding(mask):
-                holes = None
-            elif holes is None or not (_is_binary(mask) and mask[:, 0].all()):
-                return None
-        elif not self.wraps_tags or (self.job is Job.DECODE and is_compiled):
-            return None
-        elif mask is None or not may_have_holes:
-            holes = Holes.FIRST_COUNTS
-        elif self.holes is not None and not mask.is_floating_point():
-            holes = self.holes
-        elif (self.is_on_trial or WAITING.intersection(self.results)) and _is_padding(mask.cpu()):
-            holes = None
-        else:
-            return None
-        return Problem(crf, self.job, batch, scores, holes)
+        if tags is not None and not (problem.can_look and problem.is_padded):
+            problem.tags = tags + num_tags * (tags < 0)
+        problem.crf, problem.job = crf, self.job
+        problem.mask = None if mask is None else mask.bool()
+        problem.holes = None if problem.is_padded else self.holes
+        problem.transitions = matrix.t() if self.is_transposed else matrix
+        problem.start, problem.end = own[1:] or (None, None)
+        return problem if self.layout(problem, *self.ends) else None
+
+    def _takes(self, problem: Problem, *scores: Tensor) -> bool:
+        """Whether its result is the original's on these values. It notes a mask of padding."""
+        mask = problem.mask
+        if problem.can_look:  # Each original has its own way of turning an infinity into NaN.
+            total = sum([each.detach().sum().item() for each in scores if each is not None])
+            if not (math.isfinite(total) and _has_plain_tags(problem) and _is_binary(mask)):
+                return False
+            problem.is_padded = problem.is_padded or _is_padding(mask)
+            return problem.is_padded or bool(self.holes and mask[:, 0].all())
+        if self.job is Job.DECODE and torch.compiler.is_compiling():
+            return False
+        if not problem.is_padded and self.job is Job.DECODE and {*WAITING} & {*self.results}:
+            problem.is_padded = _is_binary(mask := mask.cpu()) and _is_padding(mask)
+            return problem.is_padded
+        return self.holes is not None and (problem.is_padded or not mask.is_floating_point())
+
+    def answer(self, problem: Problem, types: Sequence[Any] = ()) -> Any:
+        """`types` holds a device and a dtype for each item that is a tensor."""
+        items = [result(problem) for result in self.results]
+        for index, wanted in enumerate(types):
+            if wanted and wanted != (items[index].device, items[index].dtype):
+                items[index] = items[index].to(*wanted)
+        return tuple(items) if len(items) > 1 else items[0]
 
 
-def _is_finite(scores: Scores) -> bool:
-    """Each original has its own way of turning an infinity into NaN."""
-    return all(math.isfinite(each.detach().sum().item()) for each in scores if each is not None)
+def can_look(values: Tensor) -> bool:
+    """Whether reading them costs no wait, and breaks no graph."""
+    return values.is_cpu and not torch.compiler.is_compiling()
 
 
-def _has_plain_tags(batch: Batch) -> bool:
+def _has_plain_tags(problem: Problem) -> bool:
     """Whether each that counts is in range. Padding of -1 is usual, and indexing takes it."""
-    if batch.tags is None:
-        return True
-    tags, count = batch.tags.numpy(), batch.emissions.shape[2]
-    lowest = tags.min()
-    if lowest < -count or tags.max() >= count:
+    tags, mask, count = problem.tags, problem.mask, problem.emissions.shape[2]
+    lowest, highest = (0, 0) if tags is None else map(int, tags.aminmax())
+    if lowest < -count or highest >= count:
         return False
-    return lowest >= 0 or (batch.mask is not None and (batch.tags * batch.mask).min().item() >= 0)
+    return lowest >= 0 or (mask is not None and (tags * mask).min().item() >= 0)
 
 
-def _is_binary(mask: Tensor) -> bool:
-    return mask.dtype is torch.bool or torch.equal(mask, mask.bool().to(mask.dtype))
+def _is_binary(mask: Tensor | None) -> bool:
+    if mask is None or mask.dtype is torch.bool:
+        return True
+    return not mask.requires_grad and torch.equal(mask, mask.bool())
 
 
 def _is_padding(mask: Tensor) -> bool:
     """Whether each row is some ones and then only zeros. NumPy is quicker at this size."""
-    if mask.requires_grad or not _is_binary(mask):
-        return False
-    flags = mask.numpy()
+    flags = mask.bool().numpy(force=True)
     return bool(flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all())
+
+
+# Given START and STOP, a layout makes the problem one chain, and says whether that does the job.
+def apart(problem: Problem, start: int, stop: int) -> bool:
+    """The start and the end are parameters of their own, or absent."""
+    return True
+
+
+def inside(problem: Problem, start: int, stop: int) -> bool:
+    matrix = problem.transitions
+    problem.start, problem.end = matrix.select(0, start), matrix.select(1, stop)
+    return True
+
+
+def after_floor(problem: Problem, start: int, stop: int) -> bool:
+    """The recursion begins a step early, where the tags other than START score FLOOR."""
+    inside(problem, start, stop)
+    if problem.job is Job.SCORE:
+        return True
+    if problem.can_look:  # Is each tag so much better reached from START that nothing else counts?
+        matrix = problem.transitions.detach().double().numpy(force=True)
+        if (matrix[start] - matrix.max(0)).min() > FLOOR + _NEGLIGIBLE:
+            return True
+    first = problem.transitions + _only(start, problem.transitions).unsqueeze(1)
+    problem.start = first.amax(0) if problem.job is Job.DECODE else first.logsumexp(0)
+    return problem.job is not Job.LOSS  # whose gold path still begins at START
+
+
+def first_is_start(problem: Problem, start: int, stop: int) -> bool:
+    """The first position, such as BERT's [CLS], stands for START and emits nothing."""
+    emissions = problem.emissions
+    problem.emissions = emissions.index_fill(1, emissions.new_zeros(1, dtype=torch.long), 0)
+    problem.start = None if problem.job is Job.SCORE else _only(start, problem.transitions)
+    return problem.job is not Job.LOSS  # whose gold path may begin with another tag, at no cost
+
+
+def constrained(problem: Problem, start: int, stop: int) -> bool:
+    """AllenNLP decodes with START and STOP as two more tags, and FLOOR for what is forbidden."""
+    allowed, count = problem.crf._constraint_mask, len(problem.transitions)
+    matrix = pad(problem.transitions, (0, 2, 0, 2))
+    if problem.start is not None:
+        matrix[count, :count], matrix[:count, -1] = problem.start, problem.end
+    matrix = matrix * allowed + FLOOR * (1 - allowed)
+    matrix[:, count] = matrix[-1] = matrix[count, -1] = FLOOR
+    problem.emissions, problem.transitions = pad(problem.emissions, (0, 2), value=FLOOR), matrix
+    problem.start = (matrix + _only(count, matrix).unsqueeze(1)).amax(0)
+    problem.end = (matrix + _only(count + 1, matrix)).amax(1)
+    return True
+
+
+def _only(tag: int, matrix: Tensor) -> Tensor:
+    """0 for that tag, and FLOOR for the others."""
+    scores = torch.full(matrix.shape[:1], FLOOR, device=matrix.device)
+    scores[tag] = 0
+    return scores
+
+
+LAYOUTS = apart, inside, after_floor, first_is_start, constrained

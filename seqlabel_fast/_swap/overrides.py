@@ -3,10 +3,8 @@
 import copy
 import functools
 import inspect
-import itertools
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -15,12 +13,10 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from ..crf import CRF
-from .calls import Arguments
-from .families import FAMILIES, FLAIR_CRF, OPTIONS, ROLES, Family
-from .forms import Form
-from .layouts import Job
-from .probes import Prober, tensors_in
-from .vetting import DoubtError, Vetting
+from .calls import Arguments, Job
+from .families import FAMILIES, FLAIR_CRF, Family
+from .probes import Prober
+from .vetting import DoubtError, Method
 
 
 class Outcome(NamedTuple):
@@ -28,131 +24,42 @@ class Outcome(NamedTuple):
     left: dict[str, str]  # each with the reason
 
 
-class Method:
-    """A method of the user's, and the forms that stand in for it."""
+def _override(prober: Prober) -> Callable[..., Any]:
+    forms, method, original = prober.find(), prober.method, prober.method.original
 
-    def __init__(self, crf: Any, family: Family, name: str, job: Job) -> None:
-        vetting = Vetting(crf, family, name)
-        self.settings, self.helpers = list(vetting.settings.values()), sorted(vetting.helpers)
-        self.original = getattr(type(crf), name)
-        _, *parameters = inspect.signature(self.original).parameters.values()
-        if not parameters or any(each.kind != each.POSITIONAL_OR_KEYWORD for each in parameters):
-            raise DoubtError("its arguments are not those of its family")
-        self.defaults = {each.name: each.default for each in parameters}
-        self.required = [each.name for each in parameters if each.default is each.empty]
-        self.roles = {"emissions": parameters[0].name}
-        for each in parameters[1:]:
-            role = next((r for r, names in ROLES.items() if re.fullmatch(names, each.name)), None)
-            if role is not None:
-                self.roles.setdefault(role, each.name)
-        self.options = [each for each in self.defaults if each not in self.roles.values()]
-        self.forms: dict[tuple[Any, ...], Form] = {}  # by the options' values
-        # By the types of a call: the dtype and device of each tensor that the original returned.
-        self.outputs: dict[tuple[Any, ...], dict[int, tuple[torch.dtype, torch.device]]] = {}
-        self.matrix = family.parameters.split()[0]
-        self._probe(crf, family, job, vetting)
-
-    def _probe(self, crf: Any, family: Family, job: Job, vetting: Vetting) -> None:
-        own = {name: getattr(crf, name, None) for name in family.parameters.split()}
-        shapes = {name: each.shape for name, each in own.items() if isinstance(each, Tensor)}
-        matrix = own[self.matrix]
-        count = len(matrix) if isinstance(matrix, Tensor) else getattr(crf, "tagset_size", None)
-        if not isinstance(count, int) or (job in (Job.SCORE, Job.LOSS)) != ("tags" in self.roles):
-            raise DoubtError("its parameters or arguments are not those of its family")
-        choices = [
-            [
-                x
-                for x in dict.fromkeys((self.defaults[name], *OPTIONS.get(name, ())))
-                if _is_plain(x)
-            ]
-            for name in self.options
-        ]
-        doubts = []
-        for values in itertools.product(*choices):
-            original = functools.partial(self._call_original, values)
-            for device in _devices(matrix):
-                roles = list(self.roles)
-                prober = Prober(crf, family, job, original, roles, vetting, shapes, count, device)
-                try:
-                    self.forms[values], trials = prober.find()
-                except DoubtError as doubt:
-                    doubts.append(doubt)
-                    continue
-                for trial in trials:
-                    self._remember(self._types(trial.crf, trial.given, values), trial.result)
-                break
-        if not self.forms:
-            raise doubts[0] if doubts else DoubtError(f"it takes {', '.join(self.options)}")
-
-    def _call_original(self, values: tuple[Any, ...], crf: Any, given: Arguments) -> Any:
-        named = {name: given[role] for role, name in self.roles.items()}
-        return self.original(crf, **named, **dict(zip(self.options, values, strict=True)))
-
-    def __call__(self, crf: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def run(crf: Any, arguments: tuple[Any, ...], keywords: Arguments) -> Any:
         """The original runs in any doubt, and so raises its own errors."""
-        named = self._bind(arguments, keywords)
-        values = () if named is None else tuple([named[name] for name in self.options])
-        form = self.forms.get(values) if all(map(_is_plain, values)) else None
-        if named is None or form is None or not self._is_as_probed(crf):
-            return self.original(crf, *arguments, **keywords)
-        given = {role: named[name] for role, name in self.roles.items()}
-        types = self._types(crf, given, values)
-        is_new = types not in self.outputs
-        if (is_new and torch.compiler.is_compiling()) or (items := form(crf, given)) is None:
-            return self.original(crf, *arguments, **keywords)
-        if is_new:
+        problem = None
+        if given := method.bind(crf, arguments, keywords):
+            choice = getattr(given.get("mask"), "dtype", None), *[given[x] for x in method.options]
+            problem = forms[choice].pose(crf, given) if choice in forms else None
+        if problem is None:
+            return original(crf, *arguments, **keywords)
+        emissions, is_mixed = problem.emissions, torch.is_autocast_enabled
+        types = emissions.device, emissions.dtype, problem.transitions.dtype
+        key = choice, *types, is_mixed("cpu"), is_mixed("cuda")
+        if key not in outputs:
+            if torch.compiler.is_compiling():
+                return original(crf, *arguments, **keywords)
             with torch.no_grad():  # A checkpoint runs this call again, and needs the same graph.
-                self._remember(types, self.original(crf, *arguments, **keywords))
-        for index, (dtype, device) in self.outputs[types].items():
-            if items[index].dtype != dtype or items[index].device != device:
-                items[index] = items[index].to(device, dtype)
-        return tuple(items) if form.is_tuple else items[0]
+                outputs[key] = _types_of(original(crf, *arguments, **keywords))
+        return forms[choice].answer(problem, outputs[key])
 
-    def _is_as_probed(self, crf: Any) -> bool:
-        if any(name in crf.__dict__ for name in self.helpers):  # patched on this object
-            return False
-        return all(setting.holds(crf) for setting in self.settings)
-
-    def _bind(self, arguments: tuple[Any, ...], keywords: Arguments) -> Arguments | None:
-        """None for a call that Python would refuse. `Signature.bind` takes as long as a decoder."""
-        passed = dict(zip(self.defaults, arguments, strict=False), **keywords)
-        named = {**self.defaults, **passed}
-        if len(passed) != len(arguments) + len(keywords) or len(named) != len(self.defaults):
-            return None
-        return named if all(name in passed for name in self.required) else None
-
-    def _types(self, crf: Any, given: Arguments, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        """What may decide the dtypes and devices of the original's results, or make it raise."""
-        tensors = tensors_in((*given.values(), getattr(crf, self.matrix, None)))
-        is_mixed = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-        absent = given.get("mask") is None, given.get("tags") is None
-        return values, is_mixed, absent, *[(each.dtype, each.device) for each in tensors]
-
-    def _remember(self, types: tuple[Any, ...], result: Any) -> None:
-        items = enumerate(result if type(result) is tuple else (result,))
-        self.outputs[types] = {i: (x.dtype, x.device) for i, x in items if isinstance(x, Tensor)}
-
-
-def _is_plain(value: object) -> bool:
-    return value is None or isinstance(value, (int, str))
-
-
-def _devices(matrix: object) -> list[torch.device]:
-    """Where to probe. flair's loss and decoder have no parameter to say where they compute."""
-    if isinstance(matrix, Tensor):
-        return [torch.device("cpu") if matrix.is_meta else matrix.device]
-    return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
-
-
-def _override(method: Method) -> Callable[..., Any]:
     def override(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        return method(self, arguments, keywords)
+        return run(self, arguments, keywords)
 
+    probed = prober.device, torch.float32, torch.float32, False, False
+    outputs = {(choice, *probed): _types_of(result) for choice, result in prober.results.items()}
     # TorchScript compiles the source that this wraps, but finds its names in these globals.
     # Dynamo limits its graphs by code object, so each gets its own.
-    code = override.__code__.replace(co_name=method.original.__name__)
-    moved = FunctionType(code, method.original.__globals__, closure=override.__closure__)
-    return functools.wraps(method.original)(moved)
+    code = override.__code__.replace(co_name=original.__name__)
+    moved = FunctionType(code, original.__globals__, closure=override.__closure__)
+    return functools.wraps(original)(moved)
+
+
+def _types_of(result: Any) -> list[Any]:
+    items = result if type(result) is tuple else (result,)
+    return [(x.device, x.dtype) if isinstance(x, Tensor) else None for x in items]
 
 
 def swap_crf(crf: Any) -> Outcome | None:
@@ -160,37 +67,45 @@ def swap_crf(crf: Any) -> Outcome | None:
     kind = type(crf)
     if hasattr(kind, "_swap_outcome"):
         return kind._swap_outcome
-    marked = [f for f in FAMILIES.values() if any(hasattr(kind, x) for x in f.marks.split())]
-    if isinstance(crf, CRF) or not (marked or _looks_like_a_crf(crf)):
+    marked = (x for x in FAMILIES.values() if hasattr(kind, x.mark or x.methods.split()[0]))
+    family = next(marked, FLAIR_CRF)
+    if isinstance(crf, CRF) or (family is FLAIR_CRF and not _looks_like_a_crf(crf)):
         return None
     if is_parametrized(crf):
         return Outcome([], {"it": "it is parametrised"})
-    family = marked[0] if marked else FLAIR_CRF
-    methods, left = {}, {}
-    for name, job in family.methods.items():
-        try:
-            if hasattr(kind, name):
-                methods[name] = Method(crf, family, name, job)
+    outcome = Outcome([], {})
+    copier = getattr(kind, "__deepcopy__", _copy)
+    swapped = _derive(kind, _swap_outcome=outcome, __reduce_ex__=_reduce, __deepcopy__=copier)
+    for name, job in _jobs(kind, family).items():
+        try:  # The inner methods come first, so a loss is probed on their overrides.
+            setattr(swapped, name, _override(Prober(crf, swapped, Method(crf, family, name, job))))
+            outcome.replaced.append(name)
         except DoubtError as doubt:
-            left[name] = str(doubt)
-    partitions = {name for name in methods if family.methods[name] is Job.PARTITION}
-    for name in _callers(kind, partitions):
-        with suppress(DoubtError):  # it still gains from the methods that it calls
-            methods[name] = Method(crf, family, name, Job.LOSS)
-    if not (marked or methods):
+            if name in family.methods.split():
+                outcome.left[name] = str(doubt)
+    if outcome.replaced:
+        change_class(crf, swapped)
+    elif family is FLAIR_CRF:
         return Outcome([], {"it": "it is of no family that is known"})
-    outcome = Outcome(list(methods), left)
-    if methods:
-        members = {name: _override(method) for name, method in methods.items()}
-        members.update(__reduce_ex__=_reduce, __deepcopy__=getattr(kind, "__deepcopy__", _copy))
-        change_class(crf, _derive(kind, _swap_outcome=outcome, **members))
     return outcome
 
 
-def _callers(kind: type, names: set[str]) -> list[str]:
-    """Where one only subtracts the gold score from the partition, one kernel does all of that."""
+def _jobs(kind: type, family: Family) -> dict[str, Job]:
+    """The family's methods, variants such as `_forward_alg_batch`, and callers of a partition.
+
+    Where one of the last only subtracts the gold score and reduces, one kernel does all of that.
+    """
+    jobs = {
+        name: job
+        for known, job in zip(family.methods.split(), family.jobs, strict=True)
+        for name in dir(kind)
+        if name.strip("_").startswith(known.strip("_"))
+    }
+    partitions = {name for name, job in jobs.items() if job is Job.PARTITION}
     functions = inspect.getmembers(kind, inspect.isfunction)
-    return [name for name, function in functions if names & set(function.__code__.co_names)]
+    return jobs | {
+        x: jobs.get(x, Job.LOSS) for x, f in functions if partitions & {*f.__code__.co_names}
+    }
 
 
 def _looks_like_a_crf(module: Any) -> bool:

@@ -1,11 +1,9 @@
-"""Finds the form that gives a method's results and gradients, by running both on seeded input."""
+"""Finds the forms that give a method's results and gradients, by running both on seeded input."""
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -13,62 +11,64 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torch.overrides import TorchFunctionMode
 
-from .calls import Arguments, Batch, Call
-from .families import Family
-from .forms import Form
-from .layouts import Ends, Job
-from .results import RESULTS, SCORED, Holes, Problem
-from .vetting import SMALL_NUMBERS, DoubtError, Vetting
+from .calls import Arguments, Call, Holes, Job, Problem
+from .forms import LAYOUTS, Form
+from .results import RESULTS, SCORED, Result
+from .vetting import DoubtError, Method
 
 _MASK_DTYPES = (torch.bool, torch.uint8, torch.int64, torch.int32, torch.float32)
 # Of a result's largest entry. The originals' own rounding in float32 comes to a tenth of it.
 _TOLERANCE = 2e-4
 # What a form raises on a CRF that lacks its parameters, or has them in other shapes.
-_MISFITS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_MISFITS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_SIDE = 16  # of a probe of given paths, so that it fits in memory where a usual batch does
+_LEAD = 1e-3  # of those paths' emissions: a decoder that is off by more than this leaves them
+
+Choice = tuple[Any, ...]  # the mask's dtype, or None for no mask, and then the options' values
 
 
 class Probe(NamedTuple):
-    rows: tuple[str, ...]  # the mask
-    emission_scale: float = 2.0
-    parameter_scale: float = 1.0
+    rows: str = "11000 11111 10000 11110"  # the mask
+    emissions: tuple[float, float] = (0, 2)  # their mean and deviation
+    parameters: tuple[float, float] = (0, 1)
     has_gradients: bool = True  # on long or large input, the originals' are mostly rounding
     may_raise: bool = False  # the original, which then has no result to keep
     pad_tag: int | None = None
-    emission_shift: float = 0.0
-    parameter_shift: float = 0.0
-    has_mask: bool = True
-    mask_dtype: torch.dtype = torch.bool
-    paths: Sequence[Sequence[int]] = ()  # the gold tags, which the emissions then favour
-    lead: float = 0.0  # by this much
+    paths: Tensor | None = None  # the gold tags
     ends_in_zeros: bool = False  # emissions, which some take for padding
+    allowed: float = 0.7  # the share of transitions, where there are constraints
+    can_look: bool = True  # the form, at the values
 
 
-_FIRST = Probe(("11000", "11111", "10000", "11110"))
-_LARGE = Probe(_FIRST.rows, 1e3, 1e3, has_gradients=False)
-_OTHERS = {
-    "a full batch": Probe(("111",) * 3, pad_tag=-1),
-    "one position": Probe(("1", "1"), may_raise=True),
-    "one sentence": Probe(("11",), may_raise=True),
-    "padding": Probe(("1110", "1100"), pad_tag=5, may_raise=True),
-    "emissions of zero": Probe(("111",) * 2, ends_in_zeros=True),
-    "long input": Probe(("1" * 130, "1" * 70 + "0" * 60), has_gradients=False),
-    "large emissions": Probe(_FIRST.rows, 1e3, has_gradients=False),
-    "huge emissions": Probe(_FIRST.rows, 1e5, has_gradients=False, may_raise=True),
+_LARGE = Probe(emissions=(0, 1e3), parameters=(0, 1e3), has_gradients=False)
+_EXTREME = _LARGE._replace(may_raise=True)
+_PROBES = {
+    "gradients": Probe(),
+    "very low parameters": _EXTREME._replace(parameters=(-5e4, 1e3)),
+    "very low emissions": _EXTREME._replace(emissions=(-5e4, 1e3)),
+    "huge parameters": Probe(f"{_LARGE.rows} " * 2, (0, 1e4), (0, 5e4), False, may_raise=True),
+    "huge emissions": _EXTREME._replace(emissions=(0, 1e5), parameters=(0, 1)),
+    "constraints that allow nothing": _EXTREME._replace(allowed=0),
     "large parameters": _LARGE,
-    "huge parameters": Probe(_FIRST.rows * 2, 1e4, 5e4, has_gradients=False, may_raise=True),
-    "very low emissions": _LARGE._replace(emission_shift=-5e4, may_raise=True),
-    "very low parameters": _LARGE._replace(parameter_shift=-5e4, may_raise=True),
+    "large emissions": _LARGE._replace(parameters=(0, 1)),
+    "a full batch": Probe("111 111 111", pad_tag=-1),
+    "one position": Probe("1 1", may_raise=True),
+    "one sentence": Probe("11", may_raise=True),
+    "padding": Probe("1110 1100", pad_tag=5, may_raise=True),
+    "emissions of zero": Probe("111 111", ends_in_zeros=True),
+    "long input": Probe(f"{'1' * 130} {'1' * 70:0<130}", has_gradients=False),
 }
-_WITH_HOLES = (
-    Probe(("101101", "110010", "111111", "100001", "101111")),
-    Probe(("00111", "01010", "11100"), may_raise=True),
-    Probe(("000", "110"), may_raise=True),
+# What a form may meet where it cannot look at the mask and the tags.
+_UNSEEN = (
+    Probe("101101 110010 111111 100001 101111", can_look=False),
+    Probe("00111 01010 11100", may_raise=True, can_look=False),
+    Probe("000 110", may_raise=True, can_look=False),
+    Probe(may_raise=True, paths=torch.tensor([[0, -1, -2, 0]], device="cpu"), can_look=False),
 )
-
-_NEGATIVE_TAGS = Probe(("1111",), paths=[[0, -1, -2, 0]], may_raise=True)
 
 
 class Trial(NamedTuple):
+    probe: Probe
     crf: Any
     given: Arguments
     leaves: list[Tensor]
@@ -76,277 +76,213 @@ class Trial(NamedTuple):
     gradients: list[Tensor]
 
 
-@dataclass
 class Prober:
-    """For one method, with its options fixed. The CRF itself is never run or changed."""
+    """For one method. It runs on copies of class `kind`, so the CRF itself is never changed."""
 
-    crf: Any
-    family: Family
-    job: Job
-    original: Callable[[Any, Arguments], Any]
-    roles: Sequence[str]
-    vetting: Vetting
-    shapes: dict[str, torch.Size]
-    num_tags: int
-    device: torch.device
+    def __init__(self, crf: Any, kind: type, method: Method) -> None:
+        self.crf, self.kind, self.method, self.job = crf, kind, method, method.job
+        own = {name: getattr(crf, name, None) for name in method.family.parameters.split()}
+        self.shapes = {name: each.shape for name, each in own.items() if isinstance(each, Tensor)}
+        if isinstance(matrix := next(iter(own.values())), Tensor):
+            self.num_tags, self.places = len(matrix), ["cpu" if matrix.is_meta else matrix.device]
+        else:  # flair's loss and decoder, which have no parameter to say where they compute
+            self.num_tags = getattr(crf, "tagset_size", 0)
+            self.places = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        self.forms: dict[Choice, Form] = {}
+        self.results: dict[Choice, Any] = {}  # of the original
+        # By how near a form came to passing, why it did not.
+        self.doubts = {-3: "its parameters or arguments are not those of its family"}
 
-    def find(self) -> tuple[Form, list[Trial]]:
-        """With the trials that it passed. Raises `DoubtError` if there is none."""
-        with (
-            warnings.catch_warnings(),
-            torch.device("cpu"),
-            torch.inference_mode(False),
-            torch.autocast(self.device.type, enabled=False),
-        ):
-            warnings.simplefilter("ignore")
-            form, trials = self._find()
-        return replace(form, is_on_trial=False), trials
+    def find(self) -> dict[Choice, Form]:
+        """Raises `DoubtError` if there is none."""
+        has_mask = "mask" in self.method.roles.values()
+        for place in self.places if self.num_tags else ():
+            self.device = torch.empty(0, device=place).device
+            plain = torch.autocast(self.device.type, enabled=False)
+            with warnings.catch_warnings(), torch.device("cpu"), torch.inference_mode(False), plain:
+                warnings.simplefilter("ignore")
+                for options in self.method.choices():
+                    self.options = options
+                    if self._find(_MASK_DTYPES if has_mask else [None]) and has_mask:
+                        self._find([None])  # With no mask, it may make one from the tags.
+            if self.forms:
+                return self.forms
+        raise DoubtError(self.doubts[max(self.doubts)])
 
-    def _find(self) -> tuple[Form, list[Trial]]:
-        near_misses, misses, errors = [], [], []
-        for call in self.family.calls:
-            for dtype in _MASK_DTYPES if "mask" in self.roles else _MASK_DTYPES[:1]:
+    def _find(self, dtypes: Sequence[torch.dtype | None]) -> bool:
+        """A form is proven with the first of the masks' dtypes that the original takes."""
+        for call in self.method.family.calls:
+            trials = {}
+            for dtype in dtypes:
                 try:
-                    first = self._run(call, _FIRST._replace(mask_dtype=dtype))
+                    trials[dtype] = self._run(call, dtype, Probe())
                 except DoubtError as doubt:
-                    errors.append(doubt)
-                    continue
-                for form in self._candidates(call, first):
-                    try:
-                        return self._proven(form, first, dtype)
-                    except DoubtError as doubt:
-                        near_misses.append(doubt)
-                misses.append(DoubtError("its results are not those of its family"))
+                    self.doubts.setdefault(-2, str(doubt))
+            if trials and (form := self._proven(call, *next(iter(trials.items())))):
+                for dtype, trial in trials.items():
+                    if _agrees(form, trial):
+                        choice = dtype, *self.options.values()
+                        self.forms[choice], self.results[choice] = form, trial.result
+                return True
+        return False
+
+    def _proven(self, call: Call, dtype: torch.dtype | None, first: Trial) -> Form | None:
+        self.doubts[-1] = "its results are not those of its family"
+        probes = [*_PROBES.items(), *(("certain tags", x) for x in self._all_transitions(call))]
+        for form in self._candidates(call, first):
+            for passed, (name, probe) in enumerate(probes):
+                if not self._passes(form, dtype, probe):
+                    self.doubts[passed] = f"it differs from its family on {name}"
+                    break
+            else:
+                blind = (form._replace(holes=holes) for holes in Holes)
+                fits = (x for x in blind if all(self._passes(x, dtype, y) for y in _UNSEEN))
+                return next(fits, form)
+            if name not in _PROBES:  # The others take long, and no other form would pass them.
                 break
-        raise (near_misses or misses or errors)[0]
+        return None
 
     def _candidates(self, call: Call, first: Trial) -> Iterator[Form]:
-        is_tuple = type(first.result) is tuple
-        items = first.result if is_tuple else (first.result,)
-        if (batch := call.read(first.given)) is None:
-            return
-        masks = frozenset([None if batch.mask is None else batch.mask.dtype])
-        for layout, ends in itertools.product(self.family.layouts, self._ends()):
-            form = Form(self.job, self.num_tags, call, layout, ends, (), is_tuple, masks)
-            try:
-                problem = form.pose(first.crf, batch)
-            except _MISFITS:
-                continue
-            if problem is None:
-                continue
-            fitting = [[r for r in RESULTS[self.job] if _gives(r, problem, x)] for x in items]
-            for results in itertools.product(*fitting):
-                yield replace(form, results=results)
+        """Those that give the first trial's values."""
+        count, tags = self.num_tags, sorted(self.method.named_tags(self.num_tags))
+        ends = dict.fromkeys([((count - 2) % count, count - 1), *itertools.product(tags, repeat=2)])
+        names = [x for x in self.method.family.parameters.split()[:3] if x in self.shapes]
+        items = first.result if type(first.result) is tuple else (first.result,)
+        for way in itertools.product(LAYOUTS, (False, True), ends):
+            form = Form(self.job, count, names, call, *way)
+            fitting = [[r for r in RESULTS[self.job] if _gives(form, r, first, x)] for x in items]
+            yield from (form._replace(results=each) for each in itertools.product(*fitting))
 
-    def _tags_in_settings(self) -> set[int]:
-        values = [setting.value for setting in self.vetting.settings.values()]
-        keys = self.vetting.strings | {value for value in values if isinstance(value, str)}
-        for table in [value for value in values if isinstance(value, dict)]:
-            values += [table[key] for key in keys if key in table]
-        count = self.num_tags
-        return {x % count for x in values if type(x) is int and -count <= x < count}
+    def _all_transitions(self, call: Call) -> Iterator[Probe]:
+        """Code can compute any tag's id, so these take each start, transition and end.
 
-    def _ends(self) -> list[Ends]:
-        """The pairs of tags that the method might mean by START and STOP."""
-        count, tags = self.num_tags, sorted(self._tags_in_settings())
-        pairs = [((count - 2) % count, count - 1), *itertools.product(tags, repeat=2)]
-        return [Ends(*pair) for pair in dict.fromkeys(pairs)]
+        Row i begins at tag i, and steps by 0, 1, 2 ... K. All scores are nearly equal but not zero,
+        so that adding to one shows, and so does scaling one.
+        """
+        count, level = self.num_tags, (10 * _LEAD, _LEAD / 100)
+        offsets = torch.arange(-1, count + 1).clamp_min(0).cumsum(0)
+        paths = (torch.arange(count).unsqueeze(1) + offsets) % count
+        groups = paths.tensor_split(count if call.axis is None else -(-count // _SIDE))
+        for rows, first in itertools.product(groups, range(0, count, _SIDE)):
+            window = rows[:, first : first + _SIDE + 2]  # An overlap, as the first may be START.
+            yield Probe("", level, level, self.job is not Job.DECODE, paths=window, allowed=1)
+            if self.job in (Job.PARTITION, Job.SUMS):  # any one gradient holds them all
+                return
 
-    def _through_named_tags(self, call: Call) -> Iterator[Probe]:
-        """Each start, move and end that the code could single out. Random tags miss most."""
-        tags = sorted(self._tags_in_settings() | {x % self.num_tags for x in SMALL_NUMBERS})
-        paths = [[x for other in tags for x in (tag, other)] + [tag] for tag in tags]
-        for group in [[path] for path in paths] if call.dimensions == 2 else [paths]:
-            probe = Probe(("1" * len(paths[0]),) * len(group), paths=group, lead=10)
-            if self.job is Job.DECODE:  # so narrow a lead that a change of 1 gives another path
-                probe = probe._replace(emission_scale=0.01, parameter_scale=0.01, lead=0.25)
-            yield probe
-
-    def _proven(self, form: Form, first: Trial, dtype: torch.dtype) -> tuple[Form, list[Trial]]:
-        if not _agrees(form, first):
-            raise DoubtError("its gradients are not those of its family")
-        named = [("certain tags", probe) for probe in self._through_named_tags(form.call)]
-        for name, probe in (*_OTHERS.items(), *named):
-            if not self._passes(form, probe._replace(mask_dtype=dtype)):
-                raise DoubtError(f"its results on {name} are not those of its family")
-        trials = [first]
-        for other in (None, *_MASK_DTYPES) if "mask" in self.roles else ():
-            wider = replace(form, masks=form.masks | {other})
-            probe = _FIRST._replace(has_mask=other is not None, mask_dtype=other or dtype)
-            if wider == form or not (trial := self._try(form.call, probe)):
-                continue
-            # With no mask, a method may make one from the tags or the emissions.
-            more = [] if other else [_OTHERS["emissions of zero"], *(x for _, x in named)]
-            more = [each._replace(has_mask=False, may_raise=True) for each in more]
-            if _agrees(wider, trial) and all(self._passes(wider, each) for each in more):
-                form = wider
-                trials.append(trial)
-        if "tags" in self.roles:
-            form = replace(form, wraps_tags=self._wraps_tags(form, dtype))
-        if "mask" in self.roles and self.job in (Job.PARTITION, Job.SCORE):
-            holed = [self._try(form.call, each._replace(mask_dtype=dtype)) for each in _WITH_HOLES]
-            for holes in Holes if holed[0] else ():
-                if all(_agrees(partial(_blind, form, holes), trial) for trial in holed if trial):
-                    return replace(form, holes=holes), trials
-        return form, trials
-
-    def _wraps_tags(self, form: Form, dtype: torch.dtype) -> bool:
-        kinds = {each is not None for each in form.masks}
-        probes = [_NEGATIVE_TAGS._replace(has_mask=each, mask_dtype=dtype) for each in kinds]
-        trials = [self._try(form.call, probe) for probe in probes]
-        return all(_agrees(partial(_blind, form, Holes.FIRST_COUNTS), x) for x in trials if x)
-
-    def _passes(self, form: Form, probe: Probe) -> bool:
-        trial = (self._try if probe.may_raise else self._run)(form.call, probe)
-        if trial is None:
-            return True
-        is_extreme = probe.may_raise and not probe.has_gradients
-        if is_extreme and SCORED.intersection(form.results):  # paths that lie on FLOOR tie
-            return _is_close(_floats_in(form(trial.crf, trial.given)), _floats_in(trial.result))
-        return _agrees(form, trial, may_decline=probe.may_raise)
-
-    def _try(self, call: Call, probe: Probe) -> Trial | None:
+    def _passes(self, form: Form, dtype: torch.dtype | None, probe: Probe) -> bool:
         try:
-            return self._run(call, probe)
-        except _RaisedError:
-            return None
+            return _agrees(form, self._run(form.call, dtype, probe))
+        except DoubtError as doubt:  # which has a cause if the original raised
+            return probe.may_raise and doubt.__cause__ is not None
 
-    def _run(self, call: Call, probe: Probe) -> Trial:
+    def _run(self, call: Call, dtype: torch.dtype | None, probe: Probe) -> Trial:
         generator = torch.Generator().manual_seed(0)
 
-        def draw(shape: Sequence[int], scale: float, shift: float | Tensor) -> Tensor:
-            values = torch.randn(shape, generator=generator, dtype=torch.float32) * scale + shift
+        def draw(shape: Sequence[int], mean: float | Tensor, deviation: float) -> Tensor:
+            values = torch.randn(shape, generator=generator, dtype=torch.float32) * deviation + mean
             return values.to(self.device).requires_grad_(probe.has_gradients)
 
-        spread = probe.parameter_scale, probe.parameter_shift
-        parameters = {name: draw(s, *spread) for name, s in self.shapes.items()}
-        leaves = list(parameters.values())
-        if "_constraint_mask" in parameters:
-            share = 1 if probe.paths else 0.7
-            allowed = torch.rand(self.shapes["_constraint_mask"], generator=generator) < share
+        parameters = {name: draw(shape, *probe.parameters) for name, shape in self.shapes.items()}
+        leaves = [*parameters.values()]
+        if shape := self.shapes.get("_constraint_mask"):
+            allowed = torch.rand(shape, generator=generator) < probe.allowed
             parameters["_constraint_mask"] = allowed.to(self.device, torch.float32)
-        crf = object.__new__(type(self.crf))
-        vars(crf).update(vars(self.crf), **parameters)
+        crf: Any = object.__new__(self.kind)
+        vars(crf).update(vars(self.crf), **parameters, parameters=parameters.values().__iter__)
 
-        mask = torch.tensor([[flag == "1" for flag in row] for row in probe.rows])
+        mask = torch.tensor([[flag == "1" for flag in row] for row in probe.rows.split()])
         tags = torch.randint(self.num_tags, mask.shape, generator=generator)
-        tags = torch.tensor(probe.paths) if probe.paths else tags
-        gold = one_hot(tags % self.num_tags, self.num_tags).float()
-        emissions = draw(gold.shape, probe.emission_scale, probe.emission_shift + probe.lead * gold)
+        if probe.paths is not None:
+            tags, mask = probe.paths, torch.ones_like(probe.paths)
+        mean, deviation = probe.emissions
+        lead = _LEAD * one_hot(tags % self.num_tags, self.num_tags).float()
+        emissions = draw(lead.shape, mean + lead, deviation)
         if probe.ends_in_zeros:
             emissions.detach()[:, -1] = 0
-        matrix = draw((self.num_tags,) * 2, *spread)  # as an argument, it may differ
+        matrix = draw((self.num_tags,) * 2, *probe.parameters)  # as an argument, it may differ
         leaves += [emissions, matrix]
-        if call.takes_sums:
+        if "transitions" not in (roles := self.method.roles.values()):
             matrix = parameters.get("transitions", matrix)
         with torch.set_grad_enabled(probe.has_gradients):
-            tags, mask = tags.to(self.device), mask.to(self.device, probe.mask_dtype)
-            written = call.write(Batch(emissions, tags, mask, matrix, probe.pad_tag))
-            given = {role: written[role] for role in self.roles}
-            if not probe.has_mask:
-                given["mask"] = None
-            inputs = [*parameters.values(), *tensors_in(tuple(given.values()))]
+            tags, mask = tags.to(self.device), mask.to(self.device, dtype or torch.bool)
+            written = call.write(Problem(emissions, tags, mask, matrix)) | self.options
+            written.update(pad_tag=probe.pad_tag, mask=dtype and written.get("mask"))
+            given = {role: written.get(role) for role in roles}
+            inputs = _within([*parameters.values(), *given.values()], Tensor)
             before = [each.detach().clone() for each in inputs]
             try:
                 with _IndexCheck() if probe.may_raise else nullcontext():
-                    result = self.original(crf, given)
+                    result = self.method.original(crf, *given.values())
                 gradients = _gradients(result, leaves)
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}".splitlines()[0]
-                raise _RaisedError(f"it raised on a probe on {self.device} ({cause})") from error
+                raise DoubtError(f"it raised on a probe on {self.device} ({cause})") from error
         if not all(map(torch.equal, inputs, before)):
             raise DoubtError("it changes its parameters or its input")
-        return Trial(crf, given, leaves, result, gradients)
-
-
-class _RaisedError(DoubtError):
-    """The original did."""
+        return Trial(probe, crf, given, leaves, result, gradients)
 
 
 class _IndexCheck(TorchFunctionMode):
     """Raises where a GPU would assert, after which the process could not use it again."""
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func.__name__ in ("gather", "index_select", "scatter_"):
-            index = kwargs["index"] if "index" in kwargs else args[2]
-            if (index < 0).any():
-                raise IndexError("a negative index")
+        takes_indices = func.__name__ in ("gather", "index_select", "scatter_")
+        if takes_indices and ((kwargs["index"] if "index" in kwargs else args[2]) < 0).any():
+            raise IndexError("a negative index")
         return func(*args, **kwargs)
 
 
-def _blind(form: Form, holes: Holes, crf: Any, given: Arguments) -> list[Any]:
-    """A form as it runs where it cannot look at the mask."""
-    batch = form.call.read(given)
-    assert batch is not None
-    scores = form.layout(crf, batch, form.job, form.ends)
-    assert scores is not None
-    return form.answer(Problem(crf, form.job, batch, scores, holes))
+def _gives(form: Form, result: Result, trial: Trial, expected: Any) -> bool:
+    with suppress(*_MISFITS):
+        problem = form.pose(trial.crf, trial.given, looks=True)
+        return problem is not None and _is_close(result(problem), expected)
+    return False
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    tensors = []
-    for item in value if type(value) is tuple else (value,):
-        if isinstance(item, Tensor):
-            tensors.append(item)
-        elif type(item) is tuple:
-            tensors += tensors_in(item)
-    return tensors
+def _agrees(form: Form, trial: Trial) -> bool:
+    probe = trial.probe
+    with suppress(*_MISFITS), torch.set_grad_enabled(probe.has_gradients):
+        if (problem := form.pose(trial.crf, trial.given, probe.can_look)) is None:
+            return probe.may_raise
+        result = form.answer(problem)
+        if probe.may_raise and not probe.has_gradients and {*SCORED} & {*form.results}:
+            return _is_close(_within(result, float), _within(trial.result, float))  # FLOOR ties
+        # Where the scores are nearly equal, rounding is slight, and so may an edit be.
+        tolerance = _TOLERANCE if probe.rows else _TOLERANCE / 20
+        least = 0.01 if form.job is Job.PARTITION else 1  # Only its gradients cannot cancel.
+        return _is_close(result, trial.result, tolerance) and _is_close(
+            _gradients(result, trial.leaves), trial.gradients, least=least
+        )
+    return False
 
 
-def _floats_in(value: Any) -> list[float]:
+def _within(value: Any, kind: type) -> list[Any]:
     if isinstance(value, list | tuple):
-        return [number for item in value for number in _floats_in(item)]
-    return [value] if isinstance(value, float) else []
+        return [found for item in value for found in _within(item, kind)]
+    return [value] if isinstance(value, kind) else []
 
 
 def _gradients(result: Any, leaves: list[Tensor]) -> list[Tensor]:
-    outputs = [output for output in tensors_in(result) if output.requires_grad]
-    if not outputs:
+    """Of a sum in which each number has a weight of its own."""
+    if not (outputs := [x.flatten() for x in _within(result, Tensor) if x.requires_grad]):
         return [torch.zeros_like(leaf) for leaf in leaves]
-    total = sum(
-        (output.flatten() * torch.arange(output.numel(), device=output.device).cos()).sum()
-        for output in outputs
-    )
-    assert isinstance(total, Tensor)
-    return list(torch.autograd.grad(total, leaves, retain_graph=True, materialize_grads=True))
+    weights = [torch.arange(len(x), device=x.device).cos().add(2) for x in outputs]
+    return [*torch.autograd.grad(outputs, leaves, weights, True, materialize_grads=True)]
 
 
-def _gives(result: Callable[[Problem], Any], problem: Problem, expected: Any) -> bool:
-    try:
-        return _is_close(result(problem), expected)
-    except _MISFITS:
-        return False
-
-
-def _agrees(form: Callable[[Any, Arguments], Any], trial: Trial, may_decline: bool = False) -> bool:
-    with torch.set_grad_enabled(trial.leaves[0].requires_grad):
-        try:
-            items = form(trial.crf, trial.given)
-        except _MISFITS:
-            return False
-        if items is None:
-            return may_decline
-        result = tuple(items) if type(trial.result) is tuple else items[0]
-        return _is_close(result, trial.result) and _is_close(
-            _gradients(result, trial.leaves), trial.gradients
-        )
-
-
-def _is_close(ours: Any, theirs: Any) -> bool:
+def _is_close(ours: Any, theirs: Any, tolerance: float = _TOLERANCE, least: float = 1) -> bool:
     if type(ours) is not type(theirs):
         return False
     if isinstance(ours, list | tuple):
-        return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
-    if isinstance(ours, float):
-        return abs(ours - theirs) <= _TOLERANCE * max(1, abs(ours))
-    if not isinstance(ours, Tensor):
+        pairs = zip(ours, theirs, strict=False)
+        return len(ours) == len(theirs) and all(
+            _is_close(*pair, tolerance, least) for pair in pairs
+        )
+    if not isinstance(ours, Tensor | float):
         return bool(ours == theirs)
+    ours, theirs = (torch.as_tensor(each).detach().cpu() for each in (ours, theirs))
     if ours.shape != theirs.shape or ours.is_floating_point() != theirs.is_floating_point():
         return False
-    ours, theirs = ours.detach().cpu(), theirs.detach().cpu()
-    if not ours.is_floating_point():
-        return bool((ours == theirs).all())
-    return bool((ours - theirs).abs().max() <= _TOLERANCE * ours.abs().max().clamp_min(1))
+    scale = ours.abs().max().clamp_min(least) if ours.is_floating_point() else 0
+    return bool((ours.double() - theirs.double()).abs().max() <= tolerance * scale)

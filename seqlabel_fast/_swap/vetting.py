@@ -1,4 +1,4 @@
-"""Reads a method's bytecode, for what probes cannot show.
+"""Reads a method's signature and bytecode, for what probes cannot show.
 
 A temperature of 1 or a branch on a length of 5,000 changes no probe. So a method, and all that it
 calls, may use only the names and constants that a plain CRF needs, and may set no attribute.
@@ -9,15 +9,17 @@ import builtins
 import copy
 import dis
 import inspect
+import itertools
 import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from .families import Family
-from .layouts import FLOOR
+from .calls import Arguments, Job
+from .families import OPTIONS, ROLES, Family
+from .forms import FLOOR
 
 _WORDS = """
     Tensor FloatTensor LongTensor ByteTensor BoolTensor Variable autograd nn functional tensor
@@ -30,171 +32,186 @@ _WORDS = """
     all any sum mean max argmax exp log logsumexp values indices
     append extend insert pop reverse next __next__ format lower
     enumerate isinstance len list range reversed tuple zip
-"""
-_SHARED_WORDS = frozenset(_WORDS.split())
-SMALL_NUMBERS = range(-2, 4)
-_NUMBERS = frozenset((*SMALL_NUMBERS, FLOOR))
-_LIBRARIES = ("torch", "numpy", "math")
+""".split()  # noqa: SIM905
+_NUMBERS = frozenset((*range(-2, 4), FLOOR))
+_OPTION = int | str | None
+_LIBRARIES = ("torch", "numpy", "math", "builtins")
 
 # Attributes and globals that say where to compute, and so change no value.
 _PLACES = re.compile(r"_?(device|((use|is|if)_?)?(cuda|gpu))", re.IGNORECASE)
-# Those that give the tags. A method is swapped only for as long as they keep their values.
-_SETTINGS = re.compile(
-    r"_?((start|stop|end|bos|eos)(_?(tag|label))?(_?(id|ix|idx|index))?"
+# The numbers and tables that give the tags. Any other might be a limit that no probe reaches.
+_TAGS = re.compile(
+    r"_?((start|stop|end|bos|eos|pad)(_?(tag|label))?(_?(id|ix|idx|index))?"
     r"|(num?|n)_?(tag|label|class)\w*|(tag|label|target)s?(et)?_?(size|num|count)"
-    r"|(tag|label)s?_?(2|to_)i\w*|(tag|label)_(dict|map)\w*"
-    r"|average_(batch|words)|batch_first|include_start_end_transitions)",
+    r"|(tag|label)s?_?(2|to_)i\w*|(tag|label)_(dict|map)\w*)",
     re.IGNORECASE,
 )
+_KINDS = {
+    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD"), "attribute"),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"), "constant"),
+    **dict.fromkeys(("LOAD_DEREF", "STORE_DEREF"), "variable"),
+    "LOAD_GLOBAL": "global",
+}
 
 
 class DoubtError(Exception):
     """Why a method is left as it is, worded to follow "since"."""
 
 
-class Setting(NamedTuple):
-    scope: dict[str, Any] | None  # a function's globals, or None for the CRF
-    name: str
-    value: Any
-
-    def holds(self, crf: Any) -> bool:
-        now = getattr(crf, self.name, None) if self.scope is None else self.scope.get(self.name)
-        return now is self.value or (type(now) is type(self.value) and now == self.value)
-
-
-class _Step(NamedTuple):
-    kind: str  # "attribute", "global", "variable", "constant", or the instruction's name
-    value: Any
-
-
-def _steps(code: CodeType) -> Iterator[_Step]:
-    """The instructions in terms that hold for each version of Python."""
+def _steps(code: CodeType) -> Iterator[tuple[str, Any]]:
+    """The instructions with their values, in terms that hold for each version of Python."""
     for each in dis.get_instructions(code):
-        name, value = each.opname, each.argval
-        if name in ("LOAD_ATTR", "LOAD_METHOD"):
-            yield _Step("attribute", value)
-        elif name == "LOAD_GLOBAL":
-            yield _Step("global", value)
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
-            yield _Step("constant", value)
-        elif name in ("LOAD_DEREF", "STORE_DEREF"):
-            yield _Step("variable", value)
-        elif "_FAST" in name:  # One may name two. On a cell, it only serves a nested function.
+        name, value = _KINDS.get(each.opname, each.opname), each.argval
+        if "_FAST" in name:  # One may name two. On a cell, it only serves a nested function.
             cells = code.co_cellvars + code.co_freevars
             for variable in value if type(value) is tuple else [value]:
-                yield _Step("cell" if variable in cells else "variable", variable)
+                yield "cell" if variable in cells else "variable", variable
         elif name not in ("EXTENDED_ARG", "PUSH_NULL"):
-            yield _Step(name, value)
+            yield name, value
 
 
-def _is_place(holder: Any, path: list[str]) -> bool:
-    """Anything may hold one, as in `config.device`. But `bias.cuda` is a method."""
-    if not (path and _PLACES.fullmatch(path[-1])):
-        return False
-    for word in path:
-        holder = getattr(holder, word, None)
-    return isinstance(holder, torch.device | str | int)
+class Method:
+    """One of the user's, with all that it reads. Raises `DoubtError` unless that is plain."""
 
-
-class Vetting:
-    """Raises `DoubtError`, or collects the settings and the strings that a method reads."""
-
-    def __init__(self, crf: Any, family: Family, method: str) -> None:
-        self.crf, self.family = crf, family
-        self.own_words = frozenset(family.words.split())
-        self.settings: dict[tuple[int, str], Setting] = {}
+    def __init__(self, crf: Any, family: Family, name: str, job: Job) -> None:
+        self.family, self.job, self.words = family, job, family.words.split()
+        # Each as a module's globals, or None for the CRF, with the name and the value.
+        self.settings: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self.strings: set[str] = set()
-        self.functions: list[FunctionType] = []
-        self.helpers: set[str] = set()  # the other methods that it calls
+        self.functions: dict[FunctionType, str] = {}  # with the names of those that are methods
+        self.original = inspect.getattr_static(type(crf), name)
         # An object's own `forward` is a hook's, which goes on to call that of the class.
-        member = inspect.getattr_static(type(crf) if method == "forward" else crf, method)
-        if not isinstance(member, FunctionType) or member is vars(crf).get(method):
+        if not isinstance(self.original, FunctionType) or name in vars(crf).keys() - {"forward"}:
             raise DoubtError("it is no plain method of the class")
-        self._function(member, is_method=True)
+        self._function(self.original, crf)
+        _, *parameters = inspect.signature(self.original).parameters.values()
+        code = self.original.__code__
+        read = {*code.co_cellvars, *(x for kind, x in _steps(code) if kind == "variable")}
+        self.roles = {each.name: "emissions" for each in parameters[:1]}
+        for word in [each.name for each in parameters[1:]]:
+            free = (
+                x for x in ROLES if x not in self.roles.values() and re.fullmatch(ROLES[x], word)
+            )
+            self.roles[word] = next(free, word) if word in read else f"unread {word}"
+        roles = [*self.roles.values()]
+        if (
+            any(each.kind != each.POSITIONAL_OR_KEYWORD for each in parameters)
+            or (job in (Job.SCORE, Job.LOSS)) != ("tags" in roles)
+            or {"mask", "lengths"} <= {*roles}
+        ):
+            raise DoubtError("its arguments are not those of its family")
+        self.defaults = {self.roles[x.name]: x.default for x in parameters if x.default != x.empty}
+        self.options = [role for role in roles[1:] if role in read and role not in ROLES]
 
-    def _member(self, name: str) -> None:
-        member = inspect.getattr_static(self.crf, name, None)
-        if isinstance(member, staticmethod) and isinstance(member.__func__, FunctionType):
-            self.helpers.add(name)
-            self._function(member.__func__, is_method=False)
-        elif isinstance(member, FunctionType) and member is not vars(self.crf).get(name):
-            self.helpers.add(name)
-            self._function(member, is_method=True)
-        elif name in self.family.parameters.split() and not isinstance(member, property):
-            pass
-        elif not isinstance(member, property) or _PLACES.fullmatch(name):
-            self._value(None, name, getattr(self.crf, name, None), f"self.{name}")
-        else:
-            raise DoubtError(f"it uses the property self.{name}")
+    def choices(self) -> Iterator[Arguments]:
+        """The options' values that are worth probing."""
+        choices = []
+        for name in self.options:
+            default = self.defaults.get(name, ...)
+            values = default, *OPTIONS.get(name, (False, True) if type(default) is bool else ())
+            choices.append({(name, x): None for x in values if isinstance(x, _OPTION)})
+        return map(dict, itertools.product(*choices))
 
-    def _value(self, scope: dict[str, Any] | None, name: str, value: Any, shown: str) -> None:
-        if _PLACES.fullmatch(name) or name in self.own_words:
-            return
-        if not (_SETTINGS.fullmatch(name) and isinstance(value, int | str | dict | None)):
-            raise DoubtError(f"it uses {shown}")
-        kept = copy.copy(value)
-        self.settings[id(scope), name] = Setting(scope, name, kept)
+    def bind(self, crf: Any, arguments: tuple[Any, ...], keywords: Arguments) -> Arguments | None:
+        """None if Python would refuse the call, or anything has changed since the probes."""
+        for scope, name, value in self.settings.values():
+            now = getattr(crf, name, None) if scope is None else scope.get(name)
+            if now is not value and (type(now) is not type(value) or now != value):
+                return None
+        if any(name in crf.__dict__ for name in self.functions.values()):  # patched on this object
+            return None
+        # `Signature.bind` would take as long as a kernel.
+        passed = dict(zip(self.roles.values(), arguments, strict=False))
+        passed.update({self.roles[name]: x for name, x in keywords.items() if name in self.roles})
+        given = {**self.defaults, **passed}
+        if len(passed) != len(arguments) + len(keywords) or len(given) != len(self.roles):
+            return None
+        return given if all(isinstance(given[name], _OPTION) for name in self.options) else None
 
-    def _function(self, function: FunctionType, is_method: bool) -> None:
+    def named_tags(self, count: int) -> set[int]:
+        """Those that the settings give, alone or by a key that the code knows."""
+        values = [value for _, _, value in self.settings.values()]
+        keys = self.strings | {value for value in values if isinstance(value, str)}
+        values += [x.get(key) for x in values if isinstance(x, dict) for key in keys]
+        return {x % count for x in values if type(x) is int and -count <= x < count}
+
+    def _function(self, function: FunctionType, crf: Any = None, name: str = "") -> None:
+        """With the CRF if it takes that as `self`."""
         if function in self.functions:
             return
-        self.functions.append(function)
-        code = function.__code__
-        if code.co_freevars:
+        self.functions[function] = name
+        if (code := function.__code__).co_freevars:
             raise DoubtError(f"{function.__name__} is decorated, or uses super() or a closure")
         self._constant((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
-        own = code.co_varnames[0] if is_method and code.co_argcount else None
-        self._code(code, function.__globals__, own)
+        own = code.co_varnames[0] if crf is not None and code.co_argcount else None
+        self._code(code, function.__globals__, own, crf)
 
-    def _code(self, code: CodeType, scope: dict[str, Any], own: str | None) -> None:
+    def _code(self, code: CodeType, scope: dict[str, Any], own: str | None, crf: Any) -> None:
         steps = list(_steps(code))
         while steps:
             kind, value = steps.pop(0)
-            path = []
-            while steps and steps[0].kind == "attribute":
-                path.append(steps.pop(0).value)
-            if kind == "attribute":
-                path.insert(0, value)
-            elif kind in ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL"):
+            path = [value] if kind == "attribute" else []
+            while steps and steps[0][0] == "attribute":
+                path.append(steps.pop(0)[1])
+            if kind in ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL"):
                 raise DoubtError(f"it sets {value}")
-            elif kind == "IMPORT_NAME":
+            if kind == "IMPORT_NAME":
                 raise DoubtError(f"it imports {value}")
-            elif kind == "constant" and isinstance(value, CodeType):
-                self._code(value, scope, own)
+            if kind == "constant" and isinstance(value, CodeType):
+                self._code(value, scope, own, crf)
             elif kind == "constant":
                 self._constant(value)
             elif kind == "global":
-                is_place = _is_place(scope.get(value), path)
-                path = [] if is_place else self._global(scope, value, path)
+                path = self._global(scope, value, path)
             elif kind == "variable" and value == own:
-                path = [] if _is_place(self.crf, path) else self._own(path)
+                path = self._own(crf, path)
             for word in path:
-                if word not in _SHARED_WORDS and word not in self.own_words:
+                if word not in _WORDS and word not in self.words:
                     raise DoubtError(f"it uses {word}")
 
-    def _own(self, path: list[str]) -> list[str]:
+    def _own(self, crf: Any, path: list[str]) -> list[str]:
+        """Like `_global`, this returns the attributes that are left to check."""
         if not path:
             raise DoubtError("it passes self on, or sets an attribute of it")
-        if path[0] not in self.own_words:
-            self._member(path[0])
+        name, member = path[0], inspect.getattr_static(crf, path[0], None)
+        function = member.__func__ if isinstance(member, staticmethod) else member
+        if _is_place(crf, path):
+            return []
+        if isinstance(member, property):
+            raise DoubtError(f"it uses the property self.{name}")
+        if name in self.family.parameters.split() or member is torch.nn.Module.parameters:
+            pass  # Probes give a CRF only the parameters of its family.
+        elif isinstance(function, FunctionType) and name not in (*vars(crf), *self.words):
+            self._function(function, crf if function is member else None, name)
+        else:
+            self._setting(None, name, getattr(crf, name, None))
         return path[1:]
 
     def _global(self, scope: dict[str, Any], name: str, path: list[str]) -> list[str]:
-        """Returns the words that are left to check."""
         value = scope.get(name, getattr(builtins, name, None))
         is_module = isinstance(value, ModuleType)
         home = getattr(value, "__name__" if is_module else "__module__", None) or ""
-        if isinstance(value, type) and issubclass(value, Exception):
-            return path
-        if home.partition(".")[0] in (*_LIBRARIES, "builtins") and (is_module or callable(value)):
+        if _is_place(value, path) or (isinstance(value, type) and issubclass(value, Exception)):
+            return []
+        if home.partition(".")[0] in _LIBRARIES and (is_module or callable(value)):
             return path if is_module else [getattr(value, "__name__", name), *path]
         if is_module and path:
             return self._global(vars(value), path[0], path[1:])
         if isinstance(value, FunctionType):
-            self._function(value, is_method=False)
+            self._function(value)
         else:
-            self._value(scope, name, value, name)
+            self._setting(scope, name, value)
         return path
+
+    def _setting(self, scope: dict[str, Any] | None, name: str, value: Any) -> None:
+        """A method is swapped only for as long as each keeps its value."""
+        is_flag = isinstance(value, bool | str | None) and name != "training"
+        if _PLACES.fullmatch(name):
+            return
+        if is_flag or (isinstance(value, int | dict) and _TAGS.fullmatch(name)):
+            self.settings[id(scope), name] = scope, name, copy.copy(value)
+        elif name not in self.words or isinstance(value, int | float | torch.Tensor):
+            raise DoubtError(f"it uses {'self.' if scope is None else ''}{name}")
 
     def _constant(self, value: Any) -> None:
         if isinstance(value, slice):
@@ -206,5 +223,14 @@ class Vetting:
             self.strings.add(value)
         elif value is not None and value is not ...:
             is_number = isinstance(value, int | float)
-            if not (is_number and (value in _NUMBERS or value in self.family.numbers)):
+            if not (is_number and (value in _NUMBERS or f"{value:g}" in self.words)):
                 raise DoubtError(f"it uses the constant {value!r}")
+
+
+def _is_place(holder: Any, path: list[str]) -> bool:
+    """Anything may hold one, as in `config.device`. But `bias.cuda` is a method."""
+    if not (path and _PLACES.fullmatch(path[-1])):
+        return False
+    for word in path:
+        holder = getattr(holder, word, None)
+    return isinstance(holder, torch.device | str | int)

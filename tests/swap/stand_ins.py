@@ -26,6 +26,14 @@ def best_path(first, emissions, moves, end):
     return score, path
 
 
+def scored_path(emissions, moves):
+    """As AllenNLP decodes: START and STOP are two more tags, at two more positions."""
+    wide = emissions.new_full((len(emissions) + 2, len(moves)), -10000.0)
+    wide[1:-1, :-2], wide[0, -2], wide[-1, -1] = emissions, 0, 0
+    score, path = best_path(0, wide, moves, 0)
+    return path[1:-1], score.item()
+
+
 class Padded(torchcrf.CRF):
     """A pytorch-crf whose decoder gives a padded tensor."""
 
@@ -207,14 +215,8 @@ class Allen(nn.Module):
         moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
         moves[:-2, :-2], moves[-2, :-2], moves[:-2, -1] = self.transitions, start, end
         moves = moves.masked_fill(self._constraint_mask == 0, -10000.0)
-        results = []
-        for rows, counts in zip(logits, mask, strict=True):
-            wide = rows.new_full((int(counts.sum()) + 2, len(moves)), -10000.0)
-            wide[1:-1, :-2], wide[0, -2], wide[-1, -1] = rows[counts], 0, 0
-            score, path = best_path(0, wide, moves, 0)
-            best = path[1:-1], score.item()
-            results.append(best if top_k is None else [best] * top_k)
-        return results
+        results = [scored_path(x[m], moves) for x, m in zip(logits, mask, strict=True)]
+        return [best if top_k is None else [best] * top_k for best in results]
 
     def loss(self, emissions, tags, mask):
         return -self(emissions, tags, mask)

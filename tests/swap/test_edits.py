@@ -12,6 +12,7 @@ from torch.nn.utils import parametrizations
 
 import seqlabel_fast as sf
 
+from . import stand_ins
 from .crfs import LONG, NUM_TAGS, assert_same, batch, loops, pair
 
 SOURCE = """
@@ -28,6 +29,7 @@ class Edited(nn.Module):
         self.end_transitions = nn.Parameter(torch.randn(count))
         self.bias = nn.Parameter(torch.zeros(count))
         self.temperature, self.history, self.max = 1.0, [], 1
+        self.doubles, self.topk = False, 1
 
     def _compute_normalizer(self, emissions, mask):
         moves = self.transitions
@@ -42,6 +44,7 @@ EDITS = {
     "emissions = emissions / self.temperature": "it uses self.temperature",
     "emissions = emissions + self.bias": "it uses self.bias",
     "emissions = emissions * self.max": "it uses self.max",
+    "emissions = emissions * self.topk": "it uses self.topk",
     "emissions = emissions * SCALE": "it uses SCALE",
     "emissions = emissions.clamp(-30, 30)": "it uses clamp",
     "emissions = squash(emissions)": "it uses tanh",
@@ -54,17 +57,18 @@ EDITS = {
     "print(mask)": "it uses print",
     "moves = moves + 0 * torch.rand_like(moves)": "it uses rand_like",
     # These use no foreign name or constant, so it takes a probe to see them.
-    "moves = moves.t()": "its results are not",
-    "moves = moves.detach()": "its gradients are not",
+    "emissions = emissions + list(self.parameters())[-1]": "its results are not",
+    "moves = moves * 2": "its results are not",
+    "moves = moves.detach()": "it differs from its family on gradients",
     "moves.data[0] = -10000": "it changes its parameters",
-    "moves = moves.max(torch.tensor(-10000.0))": "its results on very low parameters",
-    "if len(emissions) > 3 * len(moves): moves = moves * 0": "its results on long input",
-    "if mask.all(): moves = moves * 0": "its results on a full batch",
+    "moves = moves.max(torch.tensor(-10000.0))": "it differs .* on very low parameters",
+    "if len(emissions) > 3 * len(moves): moves = moves * 0": "it differs .* on long input",
+    "if mask.all(): moves = moves * 0": "it differs from its family on a full batch",
 }
 
 
 def edited(edit, source=SOURCE, count=NUM_TAGS):
-    scope = {"torch": torch, "nn": nn}
+    scope = {"torch": torch, "nn": nn, "torchcrf": torchcrf, "stand_ins": stand_ins}
     exec(source.format(edit=edit), scope)
     return scope["Edited"](count)
 
@@ -205,7 +209,7 @@ def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monke
     theirs = edited(edit, SOURCE.format(edit="pass") + GOLD_SOURCE, 73)
     ours = sf.swap_modules(copy.deepcopy(theirs))
     assert edit != "pass" or "_compute_score" in ours._swap_outcome.replaced
-    monkeypatch.setattr("seqlabel_fast._swap.calls.can_look", lambda _: can_look)
+    monkeypatch.setattr("seqlabel_fast._swap.forms.can_look", lambda _: can_look)
     emissions = torch.randn(5, 1, 73).index_fill(0, torch.tensor(4), 0)
     for path in [2, 9, 40, 0, 2], [5, 6, 7, 8, 0], [5, 6, 7, 8, -1]:
         for mask in None, torch.ones(5, 1, dtype=torch.bool):
@@ -213,15 +217,99 @@ def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monke
             assert_same(ours._compute_score(*given), theirs._compute_score(*given))
 
 
-class PenalisesOneTag(torchcrf.CRF):
-    def _viterbi_decode(self, emissions, mask):
-        emissions = emissions.clone()
-        emissions[:, :, 0] -= 1
-        return self._unedited(emissions, mask)
+COMPUTED_SOURCE = """
+class Edited(torchcrf.CRF):
+    def {method}(self, emissions, {arguments}):
+        emissions, moves = emissions.clone(), self.transitions.clone()
+        start, end = self.start_transitions.clone(), self.end_transitions.clone()
+        a, b = self.num_tags // 2, self.num_tags * 2 // 3
+        {edit}
+        {body}
+"""
+BODIES = {
+    "_compute_normalizer": """scores = start + emissions[0]
+        for rows, counts in zip(emissions[1:], mask[1:]):
+            scores = (stand_ins.step(scores, moves) + rows).where(counts.unsqueeze(1), scores)
+        return (scores + end).logsumexp(1)""",
+    "_compute_score": """steps = emissions.gather(2, tags.unsqueeze(2)).squeeze(2)
+        total = start[tags[0]] + steps[0] + end[tags.gather(0, mask.sum(0, True) - 1)[0]]
+        return total + ((steps[1:] + moves[tags[:-1], tags[1:]]) * mask[1:]).sum(0)""",
+    "_viterbi_decode": """pairs = zip(emissions.unbind(1), mask.t())
+        return [stand_ins.best_path(start, x[m], moves, end)[1] for x, m in pairs]""",
+}
 
-    _unedited = torchcrf.CRF._viterbi_decode
+
+@pytest.mark.parametrize("method", BODIES)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "pass",
+        "moves[a, b] = -10000",
+        "moves[b, a] -= 1 / a",
+        "moves[a, a] += 1 / a",
+        "moves[b, a] = 0",
+        "start[a] -= 1 / a",
+        "end[b] -= 1 / a",
+        "emissions[:, :, a] *= 2",
+        "emissions[0, :, b] -= 1 / a",
+    ],
+)
+def test_an_edit_at_a_tag_whose_id_is_computed_is_left(method, edit, capsys):
+    arguments = "tags, mask" if method == "_compute_score" else "mask"
+    source = COMPUTED_SOURCE.format(
+        method=method, arguments=arguments, edit=edit, body=BODIES[method]
+    )
+    source += "".join(f"    {other} = None\n" for other in BODIES if other != method)
+    sf.swap_modules(edited("", source, 37), verbose=True)
+    assert (f"left {method}" in capsys.readouterr().out) == (edit != "pass")
 
 
-def test_a_decoder_with_a_small_penalty_on_one_of_many_tags_is_left():
-    with pytest.warns(UserWarning, match="left _viterbi_decode, since its results on certain tags"):
-        sf.swap_modules(PenalisesOneTag(200))
+class AllowsOneTransition(stand_ins.Allen):
+    def viterbi_tags(self, logits, mask):
+        moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
+        moves[:-2, :-2], moves[-2, :-2], moves[:-2, -1] = self.transitions, start, end
+        is_forbidden = self._constraint_mask == 0
+        is_forbidden[len(start) // 2, len(start) // 3] = False
+        moves = moves.masked_fill(is_forbidden, -10000.0)
+        return [stand_ins.scored_path(x[m], moves) for x, m in zip(logits, mask, strict=True)]
+
+
+def test_a_decoder_that_lifts_one_constraint_is_left():
+    with pytest.warns(UserWarning, match="left viterbi_tags, since .* that allow nothing"):
+        sf.swap_modules(AllowsOneTransition(60))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "moves = moves.t()",
+        "emissions = emissions.to(next(self.parameters()).device)",
+        "if self.doubles: moves = moves * 2",
+    ],
+)
+def test_an_edit_that_probes_can_follow_is_swapped(edit):
+    theirs, (emissions, _, mask) = edited(edit), batch(*LONG)
+    ours, given = sf.swap_modules(copy.deepcopy(theirs)), (emissions.transpose(0, 1), mask.t())
+    assert not loops(ours._compute_normalizer, *given)
+    for theirs.doubles in False, True:
+        ours.doubles = theirs.doubles
+        assert_same(ours._compute_normalizer(*given), theirs._compute_normalizer(*given))
+
+
+class WithMore(torchcrf.CRF):
+    _viterbi_decode_again = torchcrf.CRF._viterbi_decode
+
+    def loss(self, emissions, tags, mask, lengths=None, keepdim=False):
+        each = self._compute_normalizer(emissions, mask)
+        each = each - self._compute_score(emissions, tags, mask)
+        return each if keepdim else each.sum()
+
+
+def test_variants_of_methods_flags_and_unread_arguments_are_swapped():
+    theirs, given = WithMore(NUM_TAGS), [each.transpose(0, 1) for each in batch()]
+    ours = sf.swap_modules(copy.deepcopy(theirs))
+    assert "_viterbi_decode_again" in ours._swap_outcome.replaced
+    for keepdim in False, True:
+        loss = ours.loss(*given, [1, 2], keepdim)
+        assert_same(loss, theirs.loss(*given, [1, 2], keepdim))
+        assert type(loss.grad_fn).__name__ not in ("SubBackward0", "SumBackward0")  # one kernel

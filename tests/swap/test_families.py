@@ -11,7 +11,7 @@ from accelerate.hooks import ModelHook, add_hook_to_module, remove_hook_from_mod
 from torch.utils.checkpoint import checkpoint
 
 import seqlabel_fast as sf
-from seqlabel_fast._swap import calls
+from seqlabel_fast._swap import forms
 
 from .crfs import LONG, MAKERS, NUM_TAGS, Calls, assert_same, batch, loops, pair, results
 
@@ -128,7 +128,7 @@ def test_half_precision_keeps_its_dtypes(name, is_mixed):
 def test_where_values_cannot_be_read_results_stay_and_nothing_waits(name, monkeypatch):
     """As on a GPU."""
     models = pair(name)
-    monkeypatch.setattr(calls, "can_look", lambda values: False)
+    monkeypatch.setattr(forms, "can_look", lambda values: False)
     for rows in ((), MASKS["holes"]):
         assert_alike(models, *batch(*rows))
     waits, given = [], batch(*LONG)
@@ -305,10 +305,16 @@ def test_no_probe_gathers_at_an_index_on_which_a_gpu_would_assert(name):
 def test_a_swap_where_values_cannot_be_read_leaves_nothing(name, monkeypatch):
     """As for a model that is on a GPU already."""
     theirs = pair(name)[0]
-    monkeypatch.setattr(calls, "can_look", lambda values: False)
+    monkeypatch.setattr(forms, "can_look", lambda values: False)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         ours = sf.swap_modules(copy.deepcopy(theirs))
     assert not loops(ours.loss, *batch(*LONG))
     for rows in ((), MASKS["holes"]):
         assert_alike((theirs, ours), *batch(*rows))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [3, 16, 17])
+def test_a_loss_is_swapped_though_its_gradients_cancel_over_all_transitions(count):
+    sf.swap_modules(MAKERS["flair"](count))

@@ -94,6 +94,15 @@ def test_a_crf_that_release_0_1_0_swapped_and_saved_opens():
     assert crf.decode(emissions) == theirs.decode(emissions)
 
 
+def test_a_crf_that_release_0_2_0_swapped_and_saved_opens():
+    """It named a function that makes the object, then the user's class, and gave the state."""
+    theirs, emissions = torchcrf.CRF(3, batch_first=True), torch.randn(2, 4, 3)
+    made = b"cseqlabel_fast._swap.overrides\nrevive\nctorchcrf\nCRF\n\x85R"
+    crf = pickle.loads(made + pickle.dumps(vars(theirs), 2)[:-1] + b"b.")
+    assert type(crf).__bases__ == (torchcrf.CRF,)
+    assert crf.decode(emissions) == theirs.decode(emissions)
+
+
 def test_a_layer_under_accelerate_s_hook_runs_on_the_kernels():
     layer = sf.swap_modules(add_hook_to_module(nn.LSTM(3, 4), ModelHook()))
     assert ran_on_kernels(layer(torch.randn(5, 2, 3))[0])
