@@ -70,4 +70,4 @@ def calibrate(
     best = 0.0
     for step in _STEPS.tolist():
         best = min((best, best - step, best + step), key=loss)
-    return Calibration(round(2**best, 3), error(0), error(best))
+    return Calibration(round(2**best, 3), round(error(0), 4), round(error(best), 4))

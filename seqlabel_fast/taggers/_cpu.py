@@ -32,7 +32,7 @@ def _offered() -> dict[str | None, Any]:
 def in_threads(jobs: Iterator[Callable[[], Result]]) -> list[Result]:
     """The results in order. This thread draws the next jobs while others do the earlier ones."""
     first = list(islice(jobs, 2))
-    if len(first) < 2 or (threads := _thread_count()) < 2:
+    if len(first) < 2 or (threads := thread_count()) < 2:
         return [job() for job in chain(first, jobs)]
     from concurrent.futures import ThreadPoolExecutor  # which a short run need not wait for
 
@@ -47,7 +47,7 @@ def in_threads(jobs: Iterator[Callable[[], Result]]) -> list[Result]:
         pool.shutdown(cancel_futures=True)
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     """PyTorch's if it is loaded, and else what its own would be."""
     if of_torch := getattr(sys.modules.get("torch"), "get_num_threads", None):
         return of_torch()

@@ -12,7 +12,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -54,20 +54,45 @@ class ModelError(ValueError):
 
 
 def save_model(model: Any, folder: Path) -> str:
-    """Of a `Model` or `Weights`. Returns the weights' name, which tells it from any other."""
-    described = _describe(model.spec)
+    """Of a `Model` or `Weights`. Returns what tells its weights from any others."""
+    writer = _RELEASE_0_1 if model.spec.is_from_0_1 else WRITER
+    return _identity(_save(model.spec, model.save, folder, {"written_by": writer}))
+
+
+def finish_model(source: Path, folder: Path, temperature: float, notes: Mapping[str, Any]) -> None:
+    """Make the model in `source`, which may be `folder` itself, the result of a whole run."""
+    manifest = _read_manifest(source)
+
+    def copy(written: Path) -> None:
+        for name in manifest["sha256"]:
+            (written / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / manifest["weights"] / name, written / name)
+
+    spec = replace(_spec(manifest), temperature=temperature)
+    _save(spec, copy, folder, {"written_by": WRITER, **notes})
+
+
+def _save(
+    spec: Spec, write: Callable[[Path], None], folder: Path, notes: Mapping[str, Any]
+) -> dict[str, str]:
+    """Returns the checksums."""
+    described = _describe(spec)
     with scratch(folder) as partial:
         written = partial / "weights"
         written.mkdir()
-        model.save(written)
+        write(written)
         (written / _SPEC).write_text(json.dumps(described), encoding="ascii")
         files = _checksums(written)
         name = _name(files)
         _place(written, folder / name)
-    writer = _RELEASE_0_1 if model.spec.is_from_0_1 else WRITER
-    head = {"format": FORMAT, "written_by": writer, "model": described.pop("name")}
-    _commit(folder, {**head, "weights": name, "sha256": files, **described})
-    return name
+    head = {"format": FORMAT, **notes, "model": described.pop("name")}
+    manifest = {**head, "weights": name, "sha256": files, **described}
+    write_text(folder / MANIFEST, json.dumps(manifest, ensure_ascii=False, indent=2) + "\n")
+    for old in list(filter(is_weights, folder.iterdir())):
+        # Only a folder that is named after its content is ours, with nothing of the user's in it.
+        if old.name != name and old.name == _name(_checksums(old)):
+            discard(old)
+    return files
 
 
 def packed(model: Any) -> dict[str, bytes]:
@@ -86,31 +111,21 @@ def unpacked(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield Path(name)
 
 
-def finish_model(source: Path, folder: Path, run: str) -> None:
-    """Make the model in `source`, which may be `folder` itself, the result of a whole run."""
-    manifest = _read_manifest(source)
-    if source != folder:
-        with scratch(folder) as partial:
-            shutil.copytree(source / manifest["weights"], partial / "weights")
-            _place(partial / "weights", folder / manifest["weights"])
-    _commit(folder, {**manifest, "run": run})
-
-
 def finished_run(folder: Path) -> tuple[object, object]:
-    """What `finish_model` was given, if anything, and the release that saved the model."""
+    """The digest of the run that has ended, if any, and the release that saved the model."""
     manifest = _read_manifest(folder)
     return manifest.get("run"), manifest.get("written_by")
 
 
-def holds_model(folder: Path, name: str) -> bool:
-    """Whether what `save_model` saved under this name is still there, and whole."""
+def holds_model(folder: Path, identity: str) -> bool:
+    """Whether what `save_model` saved is still there and whole, at any temperature."""
     try:
         manifest = _read_manifest(folder)
-        _verify(folder / name, manifest.get("sha256"))
-        _check_spec(_spec(manifest), folder / name, manifest["sha256"])
+        _verify(folder / manifest["weights"], manifest.get("sha256"))
+        _check_spec(_spec(manifest), folder / manifest["weights"], manifest["sha256"])
     except ValueError:
         return False
-    return manifest["weights"] == name
+    return _identity(manifest["sha256"]) == identity
 
 
 def is_weights(path: Path) -> bool:
@@ -134,14 +149,6 @@ def _place(written: Path, weights: Path) -> None:
     for name in _files(written):
         (weights / name).parent.mkdir(parents=True, exist_ok=True)
         publish(written / name, weights / name)
-
-
-def _commit(folder: Path, manifest: Mapping[str, Any]) -> None:
-    write_text(folder / MANIFEST, json.dumps(manifest, ensure_ascii=False, indent=2) + "\n")
-    for old in list(filter(is_weights, folder.iterdir())):
-        # Only a folder that is named after its content is ours, with nothing of the user's in it.
-        if old.name != manifest["weights"] and old.name == _name(_checksums(old)):
-            discard(old)
 
 
 def load_model(folder: Path) -> "Model":
@@ -278,6 +285,10 @@ def _describe(spec: Spec) -> dict[str, Any]:
 def _name(checksums: Mapping[str, str]) -> str:
     listed = json.dumps(checksums, sort_keys=True)
     return f"weights-{hashlib.sha256(listed.encode()).hexdigest()[:12]}"
+
+
+def _identity(checksums: Mapping[str, str]) -> str:
+    return _name({name: digest for name, digest in checksums.items() if name != _SPEC})
 
 
 def _checksums(folder: Path) -> dict[str, str]:

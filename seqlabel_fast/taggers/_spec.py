@@ -1,5 +1,6 @@
 """What a model is, and what a tagger needs of one. None of it takes PyTorch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -128,6 +129,7 @@ class Emitter(ABC):
 
     spec: Spec
     block_tokens: int  # how many it scores best at a time
+    thread_tokens: float = math.inf  # the fewest that are worth a thread
 
     def check_entities(self) -> None:  # noqa: B027
         """Raise `ValueError` if it cannot tell which of its tags mark entities."""

@@ -20,6 +20,7 @@ from torch import Tensor
 from seqlabel_fast import __version__
 
 from . import _folder
+from ._calibration import Calibration
 from ._folder import MANIFEST, METRICS, UNFINISHED, ModelError, is_weights, scratch
 from ._folder import load_model as load_model
 from ._models import Model
@@ -66,14 +67,14 @@ class OutputFolder:
         self.history: list[Epoch] = []
         self._replaces = False  # whether an older model is here, which stays until the run ends
         self._lost = 0  # the number of first epochs whose best model went missing
-        self._kept = ""  # the name of the weights saved last
+        self._kept = ""  # what tells the weights saved last
 
     @property
     def best(self) -> Epoch:
         return best_epoch(self.history[self._lost :])
 
     @property
-    def _home(self) -> Path:
+    def home(self) -> Path:
         """Where the best model so far and the log are."""
         return self.path / UNFINISHED if self._replaces else self.path
 
@@ -181,10 +182,10 @@ class OutputFolder:
         return state
 
     def save_best(self, model: Model) -> None:
-        self._kept = _folder.save_model(model, self._home)
+        self._kept = _folder.save_model(model, self.home)
 
     def holds_best(self) -> bool:
-        return _folder.holds_model(self._home, self._kept)
+        return _folder.holds_model(self.home, self._kept)
 
     def forget_best(self) -> None:
         """From now on the best epoch is the last one or a later."""
@@ -192,11 +193,13 @@ class OutputFolder:
 
     def write_log(self) -> None:
         lines = (json.dumps(epoch._asdict()) + "\n" for epoch in self.history)
-        _folder.write_text(self._home / METRICS, "".join(lines))
+        _folder.write_text(self.home / METRICS, "".join(lines))
 
-    def finish(self) -> None:
+    def finish(self, calibration: Calibration | None) -> None:
         """The checkpoint goes last, so that a resumed run can do all this again."""
-        _folder.finish_model(self._home, self.path, digest_of(self.settings))
+        temperature, *errors = calibration or [1.0]
+        notes = {"run": digest_of(self.settings), "calibration_errors": errors or None}
+        _folder.finish_model(self.home, self.path, temperature, notes)
         self._replaces = False
         self.write_log()
         _folder.discard(self.path / UNFINISHED)

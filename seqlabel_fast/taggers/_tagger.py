@@ -12,7 +12,7 @@ import numpy as np
 from seqlabel_fast.corpus import in_chunks
 from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
 
-from ._cpu import cpu_kernels, in_threads
+from ._cpu import cpu_kernels, in_threads, thread_count
 from ._decoding import Decoded, Decoder
 from ._features import (
     OWN,
@@ -37,7 +37,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Describer = Callable[[list[str]], GivenSentence]
 
-_CHUNK_CHARACTERS = 250_000  # of texts that are cut together
+# Read at a time, and then divided into blocks for the threads.
+_CHUNK_TOKENS, _CHUNK_CHARACTERS = 65_536, 350_000
 _BLOCK_SCORES = 1 << 23  # at most, which with many tags makes a block's tokens fewer
 # `annotate` takes a longer sentence in pieces, each with a few more tokens to look ahead to.
 _PIECE_TOKENS, _AHEAD_TOKENS = 10_000, 100
@@ -210,7 +211,7 @@ class Tagger:
         def jobs() -> Iterator[Callable[[], Decoded]]:
             for chunk in in_chunks(_checked(texts), len, _CHUNK_CHARACTERS):
                 cuts = self._model.cut(self.segmenter, chunk, split_words, split_sentences)
-                parts = _in_blocks(chunk, cuts, self._block_tokens)
+                parts = self._located(chunk, cuts)
                 chunks.append((chunk, cuts, len(parts)))
                 for part in parts:
                     if len(part.lengths) == 1 and len(part.starts) > _PIECE_TOKENS:
@@ -308,8 +309,32 @@ class Tagger:
                 "expected a list of sentences, each a list of strings, such as [text.split()], "
                 f"got the {type(sentences).__name__} {sentences!r:.60}"
             )
-        chunks = in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), self._block_tokens)
-        return map(_as_block, chunks)
+        for chunk in in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), _CHUNK_TOKENS):
+            lengths, words, features = _as_block(chunk)
+            for a, b in pairwise(self._edges(lengths)):
+                yield Block(lengths[a:b], cast(list[list[str]], words)[a:b], features[a:b])
+
+    def _located(self, texts: list[str], cuts: Cuts) -> list[Located]:
+        """At least one block. A sentence that is to be taken in pieces has its own."""
+        firsts = cuts.sentences
+        lengths = firsts[1:] - firsts[:-1]
+        owners = cuts.texts.searchsorted(np.arange(len(lengths)), "right") - 1
+        (long,) = (lengths > _PIECE_TOKENS).nonzero()
+        edges = sorted({*self._edges(lengths), *long, *long + 1})
+        return [
+            Located(texts, owners[a:b], lengths[a:b], *(x[firsts[a] : firsts[b]] for x in cuts[:2]))
+            for a, b in list(pairwise(edges)) or [(0, 0)]
+        ]
+
+    def _edges(self, lengths: Indices) -> list[int]:
+        """Between blocks of like size: one for each thread that they are worth, or more."""
+        total = int(lengths.sum())
+        if total < min(2 * self._model.thread_tokens, self._block_tokens):
+            return [0, len(lengths)]
+        shared = min(thread_count(), int(total / self._model.thread_tokens))
+        count = max(shared, round(total / self._block_tokens), 1)
+        inner = lengths.cumsum().searchsorted(total * np.arange(1, count) / count) + 1
+        return sorted({0, *inner.tolist(), len(lengths)})
 
     def _tokens(self, sentence: GivenSentence) -> tuple[list[str], list[Entries]]:
         tokens, features = words_and_features(sentence, "each sentence")
@@ -368,21 +393,6 @@ def _checked(texts: Iterable[Any]) -> Iterator[str]:
         else:
             advice = "; for lists of tokens, call predict" if isinstance(text, list | tuple) else ""
             raise TypeError(f"expected each text as a string, got {text!r:.60}{advice}")
-
-
-def _in_blocks(texts: list[str], cuts: Cuts, size: int) -> list[Located]:
-    """At least one, of like sizes up to about `size`. A sentence that is too long stands alone."""
-    firsts, total = cuts.sentences, len(cuts.starts)
-    lengths = firsts[1:] - firsts[:-1]
-    owners = cuts.texts.searchsorted(np.arange(len(lengths)), "right") - 1
-    if total <= min(size, _PIECE_TOKENS):
-        return [Located(texts, owners, lengths, cuts.starts, cuts.ends)]
-    even = firsts.searchsorted(np.linspace(0, total, -(-total // size) + 1))
-    long = np.flatnonzero(lengths > _PIECE_TOKENS)
-    return [
-        Located(texts, owners[a:b], lengths[a:b], *(x[firsts[a] : firsts[b]] for x in cuts[:2]))
-        for a, b in pairwise(sorted({*even, *long, *long + 1}))
-    ]
 
 
 def _as_block(sentences: list[tuple[list[str], list[Entries]]]) -> Block:

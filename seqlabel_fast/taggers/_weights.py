@@ -27,12 +27,13 @@ _CRF = ("transitions", "start_transitions", "end_transitions")
 class Weights(Emitter):
     """`arrays` has the parameters under their names in the file."""
 
-    block_tokens = 8192  # more share more of their words, but leave the cache and idle the threads
+    block_tokens = 16_384  # the more in a block, the fewer of its words are distinct
 
     def __init__(
         self, spec: Spec, vocabularies: Mapping[str, Vocabulary], arrays: Mapping[str, Floats]
     ) -> None:
         self.spec, self.vocabularies, self.arrays = spec, vocabularies, arrays
+        self.thread_tokens = 512 if spec.architecture.deep else 4096  # a millisecond of work
         wide, deep, layers = _names(spec, has_vectors=_VECTORS in arrays)
 
         def table(feature: str, name: str) -> tuple[str, Vocabulary, Floats]:

@@ -132,8 +132,9 @@ def test_a_run_whose_best_model_is_lost_keeps_the_best_of_the_rest(tmp_path, mon
     next(tmp_path.glob(lost)).unlink()
     with pytest.warns(UserWarning, match="epoch 1 is missing or damaged; .* from epoch 2 on"):
         interrupt(tmp_path, 4, epochs=4, resume=True)
-    second = Tagger.load(tmp_path).predict(TOKENS)
-    assert train(tmp_path, epochs=4, resume=True).predict(TOKENS) == second
+    second = next(tmp_path.glob("weights-*/weights.safetensors")).read_bytes()
+    train(tmp_path, epochs=4, resume=True)
+    assert [x.read_bytes() for x in tmp_path.glob("weights-*/weights.safetensors")] == [second]
     assert len(metrics(tmp_path)) == 4
 
 

@@ -49,7 +49,7 @@ class Transitions(NamedTuple):
 class Scorer(nn.Module, Emitter):
     """Scores the tags of B sentences, each of at least one token and right-padded to T tokens."""
 
-    block_tokens = 50_000  # enough to find sentences of like length for each batch
+    block_tokens = 65_536  # enough to find sentences of like length for each batch
     tagging_tokens = 2048  # in a batch, with its padding
 
     def __init__(self, spec: Spec) -> None:

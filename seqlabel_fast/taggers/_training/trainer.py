@@ -11,8 +11,9 @@ from seqlabel_fast import scoring
 from seqlabel_fast._inputs import warn
 
 from .._batches import training_batches
+from .._calibration import calibrate
 from .._storage import Epoch, OutputFolder, has_stalled
-from .._tagger import tagger_of
+from .._tagger import Tagger, tagger_of
 from .development import development_scheme
 from .examples import Examples
 from .learner import Learner
@@ -46,7 +47,20 @@ class Trainer:
                 f"{self.display.scores(epoch)}, {epoch.seconds:.1f} s"
             )
         processes.on_main(self._replace_lost_best)
-        processes.on_main(folder.finish)
+        processes.on_main(self._finish)
+
+    def _finish(self) -> None:
+        """Confidences are calibrated once, for the best epoch."""
+        found, development = None, self.development
+        if development:
+            tagger = Tagger.load(self.folder.home, device=self.learner.processes.device)
+            found = calibrate(tagger, development.features or development.tokens, development.tags)
+        self.folder.finish(found)
+        if found:
+            self.display.say(
+                f"confidences: a temperature of {found.temperature:.2f} takes the development "
+                f"calibration error from {found.before:.1%} to {found.after:.1%}"
+            )
 
     def _epoch(self, number: int) -> Epoch:
         start = perf_counter()
