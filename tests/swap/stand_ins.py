@@ -79,10 +79,18 @@ class Ncrf(nn.Module):
         return taken.squeeze(2).masked_select(mask.t()).sum() + self.transitions[last, -1].sum()
 
     def _viterbi_decode(self, feats, mask):
-        paths, moves = torch.zeros_like(mask, dtype=torch.long), self.transitions
-        for index, length in enumerate(mask.sum(1).tolist()):
-            _, path = best_path(moves[-2], feats[index, :length], moves, moves[:, -1])
-            paths[index, :length], paths[index, -1] = torch.tensor(path), path[-1]
+        first, *others = (feats.transpose(0, 1).unsqueeze(2) + self.transitions).unbind()
+        scores, pointers = first[:, -2], []
+        unmoved = torch.arange(feats.size(2), device=feats.device)
+        for moves, counts in zip(others, mask.t()[1:].unsqueeze(2), strict=True):
+            after, before = (scores.unsqueeze(2) + moves).max(1)
+            scores = after.where(counts, scores)
+            pointers.append(before.where(counts, unmoved))
+        path = [(scores + self.transitions[:, -1]).argmax(1, keepdim=True)]
+        for before in reversed(pointers):
+            path.insert(0, before.gather(1, path[0]))
+        paths = torch.cat(path, 1).masked_fill(mask == 0, 0)
+        paths[:, -1:] = path[-1]
         return None, paths
 
     def neg_log_likelihood_loss(self, feats, mask, tags):
