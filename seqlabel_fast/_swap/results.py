@@ -1,25 +1,26 @@
 """What CRFs' methods return, computed by the kernels. A tuple is matched one item at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._chain import Queries
+from .. import functional as F
 from .._inputs import IGNORED_TAG, Paths
 from .calls import FlairSums, Holes, Job, NcrfSums, Problem
 
 Result = Callable[[Problem], Any]
+_REDUCTIONS = "sum", "none", "mean", "token_mean"
 
 
-def _chain(of: Problem) -> Queries:
-    return Queries(of.emissions, of.transitions, of.start, of.end, of.mask, None)
+def _ask(query: Callable[..., Any], of: Problem, *tags: Tensor, **options: str) -> Any:
+    return query(of.emissions, *tags, of.transitions, of.start, of.end, mask=of.mask, **options)
 
 
 def best(problem: Problem) -> Paths:
     if problem.best is None:
-        problem.best = _chain(problem).viterbi()
+        problem.best = _ask(F.crf_viterbi, problem)
     return problem.best
 
 
@@ -28,10 +29,10 @@ def total(problem: Problem) -> Tensor:
     if problem.job is Job.DECODE:
         return best(problem).score
     if problem.job is Job.SCORE:
-        return _gathered(problem) if problem.holes else _chain(problem).score(problem.tags)
+        return _gathered(problem) if problem.holes else _ask(F.crf_score, problem, problem.tags)
     if problem.holes:
         problem.mask = torch.nn.functional.pad(problem.mask[:, 1:], (1, 0), value=True)
-    return _chain(problem).log_partition()
+    return _ask(F.crf_log_partition, problem)
 
 
 def _gathered(problem: Problem) -> Tensor:
@@ -51,14 +52,13 @@ def _gathered(problem: Problem) -> Tensor:
     return later.where(mask[:, 1:], 0).sum(1) + first + start + end
 
 
-def _losses(reduction: str) -> Iterator[Result]:
-    yield lambda problem: _chain(problem).loss(problem.tags, reduction, None)
-    yield lambda problem: _chain(problem).log_likelihood(problem.tags, reduction)
+def _loss(query: Callable[..., Tensor], reduction: str) -> Result:
+    return lambda problem: _ask(query, problem, problem.tags, reduction=reduction)
 
 
 def lists(problem: Problem) -> list[list[int]]:
     if problem.can_look and problem.best is None:  # then the scores are known to be finite
-        return _chain(problem).decode()
+        return _ask(F.crf_decode, problem)
     rows = best(problem).tags.tolist()
     return [row[: row.index(IGNORED_TAG)] if row[-1] == IGNORED_TAG else row for row in rows]
 
@@ -119,7 +119,7 @@ WAITING: tuple[Result, ...] = (
 RESULTS: dict[Job, tuple[Result, ...]] = {
     Job.PARTITION: (*_TOTALS, lambda problem: NcrfSums.add(problem.emissions, problem.transitions)),
     Job.SCORE: _TOTALS,
-    Job.LOSS: tuple(x for each in ("sum", "none", "mean", "token_mean") for x in _losses(each)),
+    Job.LOSS: tuple(_loss(x, y) for x in (F.crf_loss, F.crf_log_likelihood) for y in _REDUCTIONS),
     Job.DECODE: (lambda problem: None, lambda problem: [], *_TOTALS, padded, *WAITING),
     Job.SUMS: (lambda problem: FlairSums.add(problem.emissions, problem.transitions),),
 }
