@@ -141,7 +141,7 @@ class Input:
             advice = "the model learnt from characters; pass --format chars, or else --characters"
         else:
             advice = (
-                "looks like running text; part its words with spaces, since the model learnt "
+                "looks like running text; separate its words with spaces, since the model learnt "
                 "from words (--format chars is for a model of characters)"
             )
         return f"{shown(token)} is read as one token, but {advice}; {_ANNOTATE}"

@@ -96,6 +96,10 @@ def _make_reader(
         str | None,
         reading_option(metavar="RULE", help="longest: of spans that overlap, tag only that."),
     ] = None,
+    split_fragments: Annotated[
+        bool,
+        reading_option("--split-fragments", metavar="", help="brat's fragments are a span each."),
+    ] = False,
 ) -> Reader:
     return Reader(
         format=format,
@@ -111,6 +115,7 @@ def _make_reader(
         offsets=offsets,
         annotator=annotator,
         overlaps=overlaps,
+        split_fragments=split_fragments,
     )
 
 

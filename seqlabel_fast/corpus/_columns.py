@@ -3,276 +3,329 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from operator import itemgetter
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import _rows
-from seqlabel_fast.corpus._document import Sentence
-from seqlabel_fast.corpus._format import Column, Format, Need, Request, replaced
-from seqlabel_fast.corpus._roles import Numbering, Roles, number_in
-from seqlabel_fast.corpus._rows import words
-from seqlabel_fast.corpus._source import BLANKS, CorpusError, Line, shown
+
+from . import _names
+from ._document import Sentence
+from ._names import holds_spans, looks_like_tag, matching, mostly
+from ._reading import BOUNDARY, PROBABILITY, Column, Need, Reading
+from ._source import BLANKS, Line, shown, words
 
 COMMENT_MARKS = ("#", ";", "$", "%", "//")
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'* *[=+@-].", re.DOTALL)
+_ESCAPED_FORMULA = re.compile(f"^'(?={FORMULA.pattern})", re.DOTALL)
 _OUR_HEADER = re.compile(r"sentence,token(,gold)?(,predicted)?")
 _METADATA = re.compile(r"#+ ?\w[\w.:-]*( \w+)? =( |$)")  # "# sent_id = 1", "# newdoc id = 2"
 _ODD_STARTS = frozenset(["", *'#;$%/-" \t'])  # of the lines that may be no plain rows
-_BREAK = re.compile(r"\r\n?|\n")
-_BARE_TAG = re.compile("[A-Z_-]+|o")
-_SPREADSHEET_TOKENS = frozenset(['","', '""""'])
+_NUMBER = re.compile(r"([0-9]{1,18})([-.][0-9]+)?")
 _PHRASE = re.compile("[BIES]-([NVP][PC]|AD[JV]P)")  # the chunks of English and German
-_WORD_OR_YEAR = re.compile(r"[A-Za-z][a-z]{3,}|\d{4}")
 _NEEDS = {2: "a token and a tag", 3: "a token, a gold tag and a predicted tag"}
-_IF_A_TITLE = "remove a title or header, or name the tags' column with `tag_column=`"
+_CHOOSE = "choose the columns with `token_column=` and `tag_column=`"
 # A tag used once stands out where the others are used this often on average. It takes less to
 # doubt a line that stands apart, as titles do.
 _USUAL_USES, _USUAL_USES_IF_APART = 10, 2
 _MANY_ROWS = 30  # so many tokens are not nearly all names
 
 
-class Columns(Format):
-    has_features = True
+class Columns:
+    """Options choose the columns, else `defaults` or their names do, else their places do.
 
-    def __init__(self, request: Request, defaults: Sequence[Column] = ()) -> None:
-        super().__init__(request)
-        self.splitter, rows = request.splitter, request.sample
-        self.width = _rows.usual_width(request.rows, self.need.width + len(self.feature_names))
-        self.header = self._find_header()
-        names = [name.strip().casefold() for name in self.header]
+    Attributes:
+        token, tags, features: the columns' indices. `tags` has the gold one, then the predicted.
+        breaks: the columns that end sentences: by a new id if True, else by a number that falls.
+        rivals: the other columns of span labels, which may be the ones that are meant.
+    """
+
+    def __init__(self, reading: Reading, defaults: Sequence[Column] = ()) -> None:
+        self.reading, self.splitter = reading, reading.splitter
+        options, rows = reading.options, reading.rows
+        chosen = [options.token_column, options.tag_column, options.predicted_column]
+        self.width = reading.usual_width(reading.width + len(reading.feature_names))
+        self.header = self._header([*chosen, options.sentence_column, *options.feature_columns])
+        self.names = tuple(x.strip().casefold() for x in self.header) or reading.declared
         if self.header and self.splitter.delimiter != " ":
             self.width = len(self.header)
             rows = [(n, x, fields + [""] * (self.width - len(fields))) for n, x, fields in rows]
-        rows = [row for row in rows if len(row[2]) == self.width]
-        self._first = rows[0][0] if rows else 1
-        if self.width < self.need.width:
-            raise request.error(
-                f"expected {_NEEDS[self.need.width]} parted by {self.splitter}, got "
-                f"{shown(rows[0][2])}; name any other separator with `delimiter=`"
-                + (", or give gold and predicted tags as two files" if self.width > 1 else "")
-            )
-        rows = [row for row in rows if row[2] != self.header]
-        if not rows and (odd := [row for row in request.sample if row[2] != self.header]):
-            cause = (
-                f"expected {self.width} columns parted by {self.splitter}, got {shown(odd[0][1])}"
-            )
-            raise self.source.error(odd[0][0], cause)
-        rows = rows or [(1, "", ["_"] * self.width)]
-        self.roles = Roles(request, rows, names, defaults)
-        self._is_ours = self.splitter.quoted and bool(_OUR_HEADER.fullmatch(",".join(names)))
-        self._is_unsure = self.roles.guesses_tags and not self.header and bool(self.roles.tags)
-        self._last_ids: dict[int, str] = {}
-        # For each rival: its tagged tokens, and ours that lie outside them.
-        self._rivals = {index: [0, 0] for index in self.roles.rivals if self.roles.has_spans}
-        if self.need is Need.PREDICTED_TAGS:
-            self._rivals = {}
+        if self.width < reading.width:
+            cause = f"expected {_NEEDS[reading.width]} separated by {self.splitter}"
+            more = ", or give gold and predicted tags as two files" if self.width > 1 else ""
+            advice = f"name any other separator with `delimiter=`{more}"
+            raise reading.refusal(f"{cause}, got {shown(rows[0][1])}; {advice}")
+        rows = [row for row in rows if len(row[2]) == self.width and row[2] != self.header]
+        self.rows = rows = rows or [(1, "", ["_"] * self.width)]
+        self.columns = list(zip(*([x.strip() or x for x in y[2]] for y in rows), strict=True))
+        self.features = list(map(self._index, options.feature_columns))
+        self.breaks = dict.fromkeys(map(self._index, self._id_columns()), True)
+        # Where ids change between neighbouring rows, an empty row means nothing.
+        near = [(a[2], b[2]) for a, b in pairwise(rows) if b[0] == a[0] + 1]
+        self.ends_at_blanks = all(b[x] in ("", a[x]) for x in self.breaks for a, b in near)
+        named = defaults or reading.named_columns(self.names)
+        self._place([a or b for a, b in zip(chosen, named, strict=False)])
+        self._check()
+        # Counted from the end, the tags' columns suit rows of any width.
+        self.from_end = any(isinstance(x, int) and x < 0 for x in chosen[1:]) and not self.header
+        reading.layout = "csv" if self.splitter.delimiter in (",", ";") else "columns"
+        reading.locate = self._locate
 
-    def _find_header(self) -> list[str]:
-        options, rows = self.options, self.request.rows
-        spaced = self.splitter.delimiter == " "
-        first = next((x for x in rows if len(x) == self.width or (not spaced and x[1:])), [])
-        names = [field.strip().casefold() for field in first]
-        chosen = [options.token_column, options.tag_column, options.predicted_column]
-        chosen += [options.sentence_column, *options.feature_columns]
+    def _header(self, chosen: list[Column | None]) -> list[str]:
+        rows, is_spaced = [x for *_, x in self.reading.rows], self.splitter.delimiter == " "
+        first = next((x for x in rows if len(x) == self.width or (not is_spaced and x[1:])), [])
+        names = tuple(field.strip().casefold() for field in first)
         if any(isinstance(column, str) and column.casefold() in names for column in chosen):
             return first
         others = [x for x in rows if x != first]
-        if (
-            not first
-            or any(map(schemes.is_span_label, first))
-            or first[-1] in [x[-1] for x in others]
-        ):
+        if any(map(schemes.is_span_label, first)) or first[-1:] in [x[-1:] for x in others]:
             return []
-        has_spans = any(map(_rows.holds_spans, zip(*others, strict=False)))
-        is_header = _rows.are_headings(first) or (has_spans and _rows.TOKEN.fullmatch(names[0]))
+        has_spans = any(map(holds_spans, zip(*others, strict=False)))
+        is_header = _names.are_headings(first) or (has_spans and matching(names[:1], *_names.TOKEN))
         return first if is_header else []
 
-    def parse(self) -> Iterator[Sentence]:
-        uses: Counter[str] = Counter()
-        first = None
-        for sentence in map(self._sentence, self._blocks()):
-            first = first or (sentence if sentence.tokens else None)
-            if self._rivals or (self._is_unsure and first and uses[_first_tag(first)] < 2):
-                uses.update(sentence.predicted or sentence.tags or ())
-            yield sentence
-        if first and self._is_unsure:
-            self._check_first_row(first, uses)
-        ours = uses.total() - uses["O"]
-        for index, (theirs, outside) in self._rivals.items():
-            is_everywhere = uses.total() >= _MANY_ROWS and 4 * theirs > 3 * uses.total()
-            if theirs > max(ours, 1) and 10 * outside <= ours and not is_everywhere:
-                cause = f"column {self.roles.tags[0] + 1} may hold only nested entities"
-                advice = "choose one with `tag_column=`"
-                raise self.request.error(f"{cause}, since column {index + 1} has more; {advice}")
+    def _index(self, column: Column) -> int:
+        return self.reading.index_of(column, self.width, self.names)
 
-    def _check_first_row(self, first: Sentence, uses: Counter[str]) -> None:
-        """A title that passes for a row still ends in a "tag" that the file never uses again."""
-        tag, usual = _first_tag(first), _USUAL_USES if first.tokens[1:] else _USUAL_USES_IF_APART
-        is_lone = uses[tag] == 1 and tag != "O" and not schemes.type_of(tag)
-        if is_lone and (uses.total() >= usual * len(uses) or _is_unlike(tag, list(uses))):
-            cause = f"no other line has the tag {shown(tag)}; {_IF_A_TITLE}"
-            raise self.source.error(first.lines[0], cause)
+    def _id_columns(self) -> Sequence[Column]:
+        """One headed ``sentence`` or ``sent`` may instead hold the words, or sentiments."""
+        if chosen := self.reading.options.sentence_column:
+            return [chosen]
+        for name in matching(self.names, _names.SENTENCE):
+            ids = self.columns[self._index(name)]
+            are_ids = matching(self.names, *_names.TOKEN) or _numbering(ids)
+            if are_ids and not (name == "sent" and self.reading.has_breaks):
+                return [name, *matching(self.names, _names.DOCUMENT)]  # each may count from 0
+        return []
 
-    def _blocks(self) -> Iterator[list[tuple[int, list[str]]]]:
-        rows: list[tuple[int, list[str]]] = []
-        width, header, breaks = self.width, self.header, self.roles.breaks
-        quoted = self.splitter.quoted
-        for number, line, fields in self.splitter.rows(self.source, self.source):
+    def _place(self, wanted: list[Column | None]) -> None:
+        """The token takes the first free column that numbers nothing, and the tags the last."""
+        reading, columns, self.is_guess = self.reading, self.columns, not any(wanted[1:])
+        token, *tags = (None if x is None else self._index(x) for x in wanted)
+        tags = [None if x in self.features and not reading.options.tag_column else x for x in tags]
+        may_lack = reading.need is Need.TOKENS and not reading.options.tag_column
+        if may_lack and tags[0] is not None and not any(columns[tags[0]]):
+            tags = [None]
+        taken = {token, *tags, *self.features, *self.breaks}
+        free = [x for x in range(self.width) if x not in taken and any(columns[x])]
+        needed = (token is None) + (not may_lack) * tags.count(None)
+        is_split = self.breaks or reading.has_breaks
+        while len(free) > needed and free[0] < (self.width - 1 if token is None else token):
+            kind, following = _numbering(columns[free[0]]), columns[free[0] + 1]
+            if not kind or (token is None and mostly(map(reading.is_tag, following))):
+                break
+            if token is None and kind != "words":
+                cause = f"column {free[0] + 1} may hold the tokens, or number rows or sentences"
+                raise reading.refusal(f"{cause}; pass `token_column=` or `sentence_column=`")
+            self.breaks |= {} if is_split else {free[0]: kind == "ids"}
+            del free[0]
+        if token is None:  # Tags in the first column are more often a slip, for `_check` to report.
+            token = free[0] if len(free) >= needed and 0 not in tags else 0
+        self.token, free = token, [x for x in free if x > token]
+        tags = [] if may_lack and tags == [None] and not free else tags
+        self.tags = [(free or [self.width - 1]).pop() if x is None else x for x in tags[::-1]][::-1]
+        self.first_tags = [PROBABILITY.sub("", x) for y in self.tags[-1:] for x in columns[y]]
+        outside = reading.options.outside
+        self.has_spans = mostly(x == outside or schemes.is_span_label(x) for x in self.first_tags)
+        is_settled = reading.options.tag_column or matching(self.names, *_names.PREDICTED)
+        others = {*range(self.width)} - {token, *self.tags, *self.features} if self.tags else ()
+        self.rivals = [x for x in others if holds_spans(columns[x]) and not is_settled]
+
+    def _check(self) -> None:
+        options, refusal = self.reading.options, self.reading.refusal
+        if len(set(self.tags)) < len(self.tags) and not options.predicted_column:
+            cause = f"expected gold and predicted tags, got only column {self.tags[0] + 1}"
+            raise refusal(f"{cause}; give two files, or `predicted_column=`")
+        used = [x + 1 for x in (self.token, *self.tags, *self.features, *self.breaks)]
+        if len(set(used)) < len(used):
+            raise refusal(f"expected different columns for each purpose, got {used}; {_CHOOSE}")
+        tokens = self.columns[self.token]
+        if mostly(not x for x in tokens) or not all(any(self.columns[x]) for x in self.breaks):
+            raise refusal(f"the column of the tokens or of the ids is mostly empty; {_CHOOSE}")
+        found = [word for token in tokens if not options.token_column for word in token.split()]
+        if len(found) > 2 * len(tokens):
+            raise refusal(f"each row would be one token, but they look like sentences; {_CHOOSE}")
+        # Gold tags may stand in for the tokens, but no tags take the place of an empty column.
+        is_shifted = not all(map(any, self.columns[: self.token])) or self.rows[0][1][:1] == "\t"
+        are_tags = holds_spans(found) and len(set(found)) > 1 and not self.has_spans
+        is_named = matching(self.names, *_names.TOKEN)
+        if are_tags or (is_shifted and not is_named and mostly(map(looks_like_tag, found))):
+            raise refusal(f"the tokens look like tags, or their column is empty; {_CHOOSE}")
+        if self.is_guess and self.rivals and not self.has_spans:
+            cause = f"column {self.tags[0] + 1} has plain tags, and column {self.rivals[0] + 1}"
+            raise refusal(f"{cause} has span tags; choose one with `tag_column=`")
+        if self.is_guess and sum(bool(PROBABILITY.search(x[0])) for x in self.columns[1:]) > 1:
+            cause = "several columns hold a tag with its probability"
+            raise refusal(f"{cause}; choose with `tag_column=` and `predicted_column=`")
+
+    def __iter__(self) -> Iterator[Sentence]:
+        reading = self.reading
+        is_ours = self.splitter.quoted and _OUR_HEADER.fullmatch(",".join(self.names))
+        is_plain = self.splitter.quoted or reading.options.format
+        may_nest = self.has_spans and reading.need is not Need.PREDICTED_TAGS
+        rivals = {x: Counter[tuple[str, str]]() for x in self.rivals if may_nest}
+        title = self._title()
+        for lines, rows in self._blocks():
+            columns: list[Sequence[str]] = list(zip(*rows, strict=True))
+            if is_ours:
+                columns = [[_ESCAPED_FORMULA.sub("", x) for x in column] for column in columns]
+            # Character-level corpora hold the space itself as a token.
+            tokens = [x.strip(" ") or x or " " for x in columns[self.token]]
+            if not is_plain and (quoted := {'","', '""""'}.intersection(tokens)):
+                advice = 'pass `format="csv"`, or `format="columns"` if it is not'
+                number = lines[min(map(tokens.index, quoted))]
+                raise reading.error(number, f"a token looks quoted; {advice}")
+            tags = [columns[index] for index in self.tags]
+            for index, pairs in rivals.items():
+                pairs.update(zip(tags[0], columns[index], strict=True))
+            if title and title in map(str.strip, tags[-1][lines[0] == self.rows[0][0] :]):
+                title = None
+            features = [map(str.strip, columns[index]) for index in self.features]
+            yield reading.sentence(lines, tokens, tags, features)
+        if title:
+            advice = "remove a title or header, or name the tags' column with `tag_column=`"
+            raise reading.refusal(f"no other line has the tag {shown(title)}; {advice}")
+        for index in (x for x, pairs in rivals.items() if _is_nested(pairs)):
+            cause = f"column {self.tags[0] + 1} may hold only nested entities, since column"
+            raise reading.refusal(f"{cause} {index + 1} has more; choose one with `tag_column=`")
+
+    def _title(self) -> str | None:
+        """A title that passes for a row still ends in a word that is no tag of the other rows."""
+        first, *others = self.first_tags or ["O"]
+        is_label = self.reading.is_tag(first) or schemes.type_of(first) or self.reading.labels
+        if is_label or first in others or not others[1:] or self.header or not self.is_guess:
+            return None
+        usual = _USUAL_USES_IF_APART if self.rows[1][0] > self.rows[0][0] + 1 else _USUAL_USES
+        return first if self._is_word(first) or len(others) >= usual * len(set(others)) else None
+
+    def _blocks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
+        lines: list[int] = []
+        rows: list[list[str]] = []
+        width, header, breaks, last = self.width, self.header, self.breaks, dict[int, str]()
+        for number, line, fields in self.splitter.rows(self.reading.lines, self.reading):
             if len(fields) != width or line[:1] in _ODD_STARTS or fields == header:
-                if self._is_boundary(line, fields):
-                    if rows and not self.roles.parts_by_id:
-                        yield rows
-                        rows = []
+                is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
+                if is_mark or not fields or BOUNDARY.match(line):
+                    if rows and self.ends_at_blanks:
+                        yield lines, rows
+                        lines, rows = [], []
                     continue
-                if fields == header or self.is_comment(line, fields, starts_sentence=not rows):
+                if fields == header or self._is_comment(line, fields, starts_sentence=not rows):
                     continue
-                fields, places = self._fit(number, line, fields)
-                fields = ["" if place is None else fields[place] for place in places]
-            if quoted and (more := len(_BREAK.findall(",".join(fields)))):
-                self.heights[number] = 1 + more
-            if breaks and self._begins_sentence(fields) and rows:
-                yield rows
-                rows = []
-            rows.append((number, fields))
+                fields = self._fitted(number, line, fields)[0]
+            if breaks and _begins_sentence(fields, breaks, last) and rows:
+                yield lines, rows
+                lines, rows = [], []
+            lines.append(number)
+            rows.append(fields)
         if rows:
-            yield rows
+            yield lines, rows
 
-    def _sentence(self, rows: list[tuple[int, list[str]]]) -> Sentence:
-        roles, lines = self.roles, [number for number, _ in rows]
-        columns = list(zip(*(fields for _, fields in rows), strict=True))
-        if self._is_ours:
-            columns = [
-                tuple(x.removeprefix("'") if FORMULA.match(x) else x for x in y) for y in columns
-            ]
-        # Character-level corpora hold the space itself as a token.
-        tokens = [x.strip(" ") or x or " " for x in columns[roles.token]]
-        is_plain = self.splitter.quoted or self.options.format
-        if not is_plain and (quoted := _SPREADSHEET_TOKENS.intersection(tokens)):
-            cause = 'a token looks quoted; pass `format="csv"`, or `format="columns"` if it is not'
-            raise self.source.error(lines[min(map(tokens.index, quoted))], cause)
-        features = [map(str.strip, columns[index]) for index in roles.features]
-        for index, counts in list(self._rivals.items()):
-            for ours, theirs in zip(columns[roles.tags[0]], columns[index], strict=True):
-                counts[0] += bool(schemes.type_of(theirs))
-                counts[1] += bool(schemes.type_of(ours)) and not schemes.type_of(theirs)
-            if any(map(_PHRASE.fullmatch, columns[index])):
-                del self._rivals[index]
-        return self.assemble(lines, tokens, [columns[index] for index in roles.tags], features)
-
-    def retag(self, lines: list[Line], tags: Sequence[str]) -> str:
-        fields, places = self._fit(*next(self.splitter.rows(lines, self.source)))
-        return replaced(lines, fields, {places[self.roles.tags[0]] or 0: tags[0]})
-
-    def _is_boundary(self, line: str, fields: list[str]) -> bool:
-        if not fields or _rows.is_boundary(line):
-            return True
-        is_mark = len(fields) == self.width and fields[0].strip(BLANKS) in ("-X-", "-DOCSTART-")
-        return is_mark and not _rows.ESCAPED.match(line)
-
-    def _begins_sentence(self, fields: Sequence[str]) -> bool:
-        """An id changes, or the words' numbers start again."""
-        begins = False
-        for index, kind in self.roles.breaks.items():
-            if value := fields[index].strip():
-                last, self._last_ids[index] = self._last_ids.get(index, value), value
-                is_id = kind is Numbering.SENTENCES
-                begins |= value != last if is_id else 0 <= number_in(value) <= number_in(last)
-        return begins
-
-    def is_comment(self, line: str, fields: list[str], *, starts_sentence: bool) -> bool:
+    def _is_comment(self, line: str, fields: list[str], *, starts_sentence: bool) -> bool:
         """The marks are also tokens, so a line that ends in a tag is no comment."""
-        roles, is_row = self.roles, len(fields) == self.width
+        is_row = len(fields) == self.width
         if _METADATA.match(line) and (starts_sentence or not is_row):
             return True
-        if not (starts_sentence and roles.tags and line.startswith(COMMENT_MARKS)):
+        if not (starts_sentence and self.tags and line.startswith(COMMENT_MARKS)):
             return False
         if not is_row:
-            last = words(line)[-1]
-            is_word = len(last) == 1 and last in "BIESMLU" and last not in roles.first_tags
-            return last != line.strip(BLANKS) and (is_word or not self._is_tag(last))
-        last, mark = fields[roles.tags[-1]].strip(), re.match(r"(#+|;+)([ \t])", line)
-        if not mark or self.is_likely(last) or f"B-{last}" in roles.first_tags:
-            return False
-        if roles.token == 0 and mark[2] == self.splitter.delimiter and _BARE_TAG.fullmatch(last):
-            return False
-        is_pair = "=" in last[1:] and "=" not in "".join(roles.first_tags)  # "# id 7 domain=en"
-        is_unlike = mark[2] == " " and (is_pair or _is_unlike(last, roles.first_tags))
-        return roles.has_spans or is_unlike or (roles.token > 0 and 0 not in roles.tags)
+            return len(words(line)) > 1 and not self._is_tag(words(line)[-1])
+        last, is_marked = fields[self.tags[-1]].strip(), re.match(r"(#+|;+)[ \t]", line)
+        is_token = self.token == 0 and " " not in fields[0] and not self._is_word(last)
+        return bool(is_marked) and not is_token and not self._is_tag(last)
 
     def _is_tag(self, field: str) -> bool:
-        is_plain = not self.roles.has_spans and self.roles.first_tags.count(field) > 1
-        return self.is_likely(field) or is_plain
+        return self.first_tags.count(field) > 1 or self.reading.may_be_tag(field)
 
-    def _fit(
-        self, number: int, line: str, fields: list[str]
-    ) -> tuple[list[str], Sequence[int | None]]:
-        """The fields of a row of any width, and the place among them of each column."""
-        roles, same, shift = self.roles, range(self.width), len(fields) - self.width
-        missing = set(same[len(fields) :])
-        may_be_empty = set(same) - {*roles.tags} if self.header else set(roles.features)
-        if not shift or (missing and missing <= may_be_empty and self.splitter.delimiter != " "):
-            return fields + [""] * len(missing), same
-        if self.options.delimiter is None:
-            if self.width == 1 and "\t" not in line and self.options.format:
-                return [line.strip(BLANKS)], same
-            spaced = words(line)  # typed with spaces among tabs
-            if line[0] in BLANKS and len(spaced) == self.width - 1 and roles.token == 0:
-                spaced.insert(0, "")
-            tags = [spaced[index] for index in roles.tags if len(spaced) == self.width]
-            if tags and all(map(self._is_tag, tags)):
-                return spaced, same
-        used = sorted({roles.token, *roles.tags, *roles.features, *roles.breaks})
-        places = {index: index + shift * (index in roles.from_end) for index in used}
-        order = [-1, *places.values(), len(fields)]
-        if self.header or not roles.from_end or order != sorted(set(order)):
-            raise self._width_error(number, line, len(fields))
-        return fields, [places.get(index) for index in same]
+    def _is_word(self, field: str) -> bool:
+        """Whether it is plainly unlike the other tags, which are span labels or capitals."""
+        others = [tag for tag in self.first_tags if tag != field]
+        is_bare = f"B-{field}" in others or re.fullmatch(r"[A-Z][A-Z0-9$_-]*|\W+|o", field)
+        return not is_bare and mostly(self.has_spans or x.isupper() for x in others)
 
-    def _width_error(self, number: int, line: str, width: int) -> CorpusError:
-        below = [len(x) == self.width for n, _, x in self.request.sample if n >= self._first]
-        is_alone = all(below) and 2 * len(below) > len(self.request.sample)
-        if self.width == 1:
+    def _fitted(self, number: int, line: str, fields: list[str]) -> tuple[list[str], list[str]]:
+        """A row of any width as one of the file's width, and as it is written."""
+        width, options = self.width, self.reading.options
+        missing = set(range(len(fields), width))
+        may_be_empty = set(range(width)) - set(self.tags) if self.header else set(self.features)
+        is_padded = missing and missing <= may_be_empty and self.splitter.delimiter != " "
+        if len(fields) == width or is_padded:
+            return fields + [""] * len(missing), fields
+        if width == 1 and options.format and "\t" not in line:
+            return [line.strip(BLANKS)], fields
+        spaced = words(line)  # typed with spaces among tabs
+        if line[0] in BLANKS and len(spaced) == width - 1 and self.token == 0:
+            spaced.insert(0, "")
+        tags = [spaced[x] for x in self.tags if len(spaced) == width and not options.delimiter]
+        if tags and all(map(self._is_tag, tags)):
+            return spaced, spaced
+        cut = min(self.tags, default=0)
+        before = max(x for x in (-1, self.token, *self.features, *self.breaks) if x < cut) + 1
+        if self.from_end and len(fields) >= before + width - cut:
+            return fields[:before] + [""] * (cut - before) + fields[cut - width :], fields
+        first, is_regular = self.rows[0][0], 3 * len(self.rows) >= 2 * len(self.reading.rows)
+        if width == 1:
             advice = 'pass `format="columns"` for a token a line, or else `format="text"`'
-        elif number < self._first and is_alone and not self._is_tag(words(line)[-1]):
+        elif number < first and is_regular and not self._is_tag(words(line)[-1]):
             advice = "if this line is a title, remove it or start it with '# '"
         else:
             advice = (
-                "if a token holds a space, part the columns with tabs; to skip the fields between "
-                'token and tag, pass `tag_column="-1"`; and if these are no columns, `format=`'
+                "if a token holds a space, separate the columns with tabs; to skip the fields "
+                "between, pass `tag_column=` -1; for another layout, see `format=`"
             )
-        return self.source.error(
-            number,
-            f"expected {self.width} columns parted by {self.splitter}, as on line {self._first}, "
-            f"got {width}: {shown(line)}; {advice}",
-        )
+        cause = f"expected {width} columns separated by {self.splitter}, as on line {first}"
+        raise self.reading.error(number, f"{cause}, got {len(fields)}: {shown(line)}; {advice}")
+
+    def _locate(self, lines: list[Line]) -> list[tuple[int, int]]:
+        _, fields = self._fitted(*next(self.splitter.rows(lines, self.reading)))
+        shift = (len(fields) - self.width) * self.from_end
+        return [last_place(lines, fields[: self.tags[0] + shift + 1])]
 
 
-class Iob2(Columns):
-    """Universal NER: comments, then a number, a token, a tag and other columns."""
-
-    def __init__(self, request: Request) -> None:
-        require_predicted_column(request)
-        super().__init__(request, (2, 3, -1) if request.need is Need.PREDICTIONS else (2, 3))
-
-    def is_comment(self, line: str, fields: list[str], *, starts_sentence: bool) -> bool:
-        return line.startswith("#")
-
-
-def require_predicted_column(request: Request) -> None:
-    if request.need is Need.PREDICTIONS and request.options.predicted_column is None:
-        cause = "this format has no predicted tags; give two files, or `predicted_column=`"
-        raise request.error(cause)
+def last_place(lines: list[Line], fields: Sequence[str]) -> tuple[int, int]:
+    """The start and end of the last of these fields, with which the lines' text begins."""
+    text, start, end = "".join(map(itemgetter(2), lines)), 0, 0
+    for field in map(str.strip, fields):
+        found = [(text.find(x, end), -len(x)) for x in (field, field.replace('"', '""'))]
+        start, length = min(x for x in found if x[0] >= 0)
+        end = start - length
+    return start, end
 
 
-def _first_tag(sentence: Sentence) -> str:
-    return (sentence.predicted or sentence.tags or ["O"])[0]
+def _numbering(column: Sequence[str]) -> str | None:
+    """``words`` is 1 2 3 1 2, ``ids`` 7 7 8 8 or s7 on a first row alone, and ``other`` 0 5 11."""
+    if not column[1:] or not mostly(re.search("[0-9]", x) for x in column if x):
+        return None
+    if 2 * sum(b in ("", a) for a, b in pairwise(column)) >= len(column) - 1:
+        return "ids"
+    slips = [b for a, b in pairwise(map(_number, column)) if b not in (0, 1, a + 1)]
+    if _number(column[0]) in (0, 1) and len(slips) <= len(column) // 10:
+        return "words"
+    return "other" if mostly(map(_NUMBER.fullmatch, column)) else None
 
 
-def _is_unlike(word: str, others: Sequence[str]) -> bool:
-    """Whether a word is plainly not of the same kind as these tags."""
-    tags = set(others) - {word}
-    if others.count(word) > 1 or not schemes.plain_labels([word]):
-        return False
-    among_spans = all(map(schemes.is_span_label, tags)) and any(map(schemes.type_of, tags))
-    among_capitals = len(tags) > 1 and all(tag == tag.upper() for tag in tags)
-    return among_spans or (among_capitals and bool(_WORD_OR_YEAR.fullmatch(word)))
+def _begins_sentence(fields: list[str], breaks: dict[int, bool], last: dict[int, str]) -> bool:
+    begins = False
+    for index, is_id in breaks.items():
+        if value := fields[index].strip():
+            before, last[index] = last.get(index, value), value
+            begins |= value != before if is_id else 0 <= _number(value) <= _number(before)
+    return begins
+
+
+def _number(field: str) -> int:
+    return int(match[1]) if (match := _NUMBER.fullmatch(field)) else -1
+
+
+def _is_nested(pairs: Counter[tuple[str, str]]) -> bool:
+    """Whether our entities are fewer than the other column's, and lie inside them.
+
+    Chunks and the edges of words hold every entity too, but these are no entities themselves.
+    """
+    typed = Counter[tuple[bool, ...]]()
+    for tags, count in pairs.items():
+        typed[tuple(bool(schemes.type_of(tag.strip())) for tag in tags)] += count
+    ours, theirs = (typed[True, True] + typed[x] for x in ((True, False), (False, True)))
+    is_everywhere = pairs.total() >= _MANY_ROWS and 4 * theirs > 3 * pairs.total()
+    are_entities = not is_everywhere and not any(_PHRASE.fullmatch(tag) for _, tag in pairs)
+    return are_entities and theirs > max(ours, 1) and 10 * typed[True, False] <= ours

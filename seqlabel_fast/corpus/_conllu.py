@@ -1,177 +1,154 @@
-"""CoNLL-U and CoNLL-U Plus, which names its own columns. The tokens are the syntactic words."""
+"""CoNLL-U, and CoNLL-U Plus, which names its own columns. The tokens are the syntactic words."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cache
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus._columns import require_predicted_column
-from seqlabel_fast.corpus._document import Sentence
-from seqlabel_fast.corpus._format import Column, Format, Need, Request, replaced
-from seqlabel_fast.corpus._roles import named_columns
-from seqlabel_fast.corpus._rows import is_boundary, mostly, usual_width, words
-from seqlabel_fast.corpus._source import BLANKS, Line, shown
+
+from ._columns import Columns, last_place
+from ._document import Sentence
+from ._names import mostly
+from ._reading import BOUNDARY, Column, Need, Reading
+from ._source import BLANKS, Line, shown, words
 
 _NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*\S.*)")
 _WORD_NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # also a multiword range or an empty node
-_ABSENT = "_"
 
 
-class _Field(NamedTuple):
-    """A column, or with `key` one of its ``key=value`` pairs, which is `default` where absent."""
+def conllu(reading: Reading) -> Iterator[Sentence]:
+    options, names = reading.options, reading.declared or _NAMES
+    sample = [fields for *_, fields in reading.rows if len(fields) == len(names)]
 
-    place: int
-    key: str = ""
-    default: str = _ABSENT
-
-    def of(self, rows: Sequence[list[str]]) -> list[str]:
-        values = [row[self.place] for row in rows]
-        return [_pairs(x).get(self.key, self.default) for x in values] if self.key else values
-
-
-def numbered_rows(request: Request) -> list[list[str]]:
-    """The first rows, if they begin with a word's number as those of Universal Dependencies do."""
-    is_plain = request.options.delimiter in (None, "\t") and not request.splitter.quoted
-    is_numbered = is_plain and mostly([_WORD_NUMBER.fullmatch(x[0].strip()) for x in request.rows])
-    return request.rows if is_numbered else []
-
-
-def is_conllu(request: Request) -> bool:
-    """With a tagger's output added, it is columns like any other."""
-    names, width = _declared_names(request), usual_width(numbered_rows(request))
-    if names and usual_width(request.rows) > len(names) and width != len(_NAMES):
-        return False
-    if names and request.need is Need.PREDICTIONS:
-        return not (set(names[-2:]).isdisjoint(_NAMES) or named_columns(names, request.need)[-1])
-    return bool(names) or width == len(_NAMES) or (request.source.suffix == ".conllu" and width > 3)
-
-
-class Conllu(Format):
-    has_features = True
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        require_predicted_column(request)
-        options = self.options
-        names = self.columns = _declared_names(request) or _NAMES
-        self._id = names.index("id") if "id" in names else None
-        self._sample = [x for x in request.rows if len(x) == len(names)]
-        form = "form" if "form" in names else named_columns(names, Need.TOKENS)[0]
-        self._token = self._field(options.token_column or form or 1 + (names[0] == "id")).place
-        chosen = [options.tag_column or self._default_tag_column()]
-        chosen += [options.predicted_column] * (self.need is Need.PREDICTIONS)
-        # A tag may join several columns, as upos+feats does.
-        parts = [x.split("+") if isinstance(x, str) else [x] for x in chosen if x]
-        self._tags = [[self._field(x) for x in each] for each in parts]
-        self._features = list(map(self._field, options.feature_columns))
-        self._unseen = {x for each in self._tags for x in each if x.key}
-        self._has_tags: bool | None = None  # the first sentence decides
-
-    def parse(self) -> Iterator[Sentence]:
-        lines: list[int] = []
-        rows: list[list[str]] = []
-        for number, line, _ in self.source:
-            if not line[:1].isalnum() and is_boundary(line):
-                if rows:
-                    yield self._sentence(lines, rows)
-                lines, rows = [], []
-            elif fields := self._word(number, line, starts_sentence=not rows):
-                lines.append(number)
-                rows.append(fields)
-        if rows:
-            yield self._sentence(lines, rows)
-        for place, key, _ in self._unseen:
-            cause = f"no word has {shown(key)} in its {self.columns[place].upper()} column"
-            raise self.request.error(f"{cause}; choose another with `tag_column=`")
-
-    def retag(self, lines: list[Line], tags: Sequence[str]) -> str:
-        (place, key, _), *others = self._tags[0]
-        if others:
-            raise self.source.error(lines[0][0], "cannot rewrite tags that take several columns")
-        fields, text = _split(lines[0][1]), tags[0]
-        if key:
-            pairs = [x.partition("=") for x in fields[place].strip().split("|")]
-            text = "|".join(a + b + (text if a.casefold() == key else c) for a, b, c in pairs)
-        return replaced(lines, fields, {place: text})
-
-    def _word(self, number: int, line: str, *, starts_sentence: bool) -> list[str] | None:
-        fields, width = _split(line), len(self.columns)
-        if line[0] == "#":  # which may also be a token, where that comes first
-            is_tagged = not starts_sentence or self.is_likely(fields[-1])
-            if self._token or not ("\t" in line or (len(fields) == width and is_tagged)):
-                return None
-        word = "0" if self._id is None else fields[self._id % len(fields)].strip(" ")
-        if not _WORD_NUMBER.fullmatch(word):
-            cause = f"expected a word's number, got {shown(word)}; start a title or header with '#'"
-            raise self.source.error(number, cause)
-        if len(fields) != width:
-            cause = f"expected CoNLL-U's {width} columns, got {len(fields)}: {shown(line)}"
-            raise self.source.error(number, cause)
-        if word == "1" and not starts_sentence:
-            raise self.source.error(number, "expected a blank line before a sentence's first word")
-        return fields if word.isdigit() else None
-
-    def _sentence(self, lines: list[int], rows: list[list[str]]) -> Sentence:
-        if self._has_tags is None:
-            self._has_tags = bool(self._tags) and self._holds_tags(self._tags[0][0], lines, rows)
-        self._unseen -= {x for x in self._unseen if any(x._replace(default="").of(rows))}
-        columns = []
-        for first, *others in self._tags if self._has_tags else ():
-            tags = first.of(rows)
-            # Every word has a UPOS, whereas a treebank may leave out some words' XPOS.
-            if self.columns[first.place] == "upos" and _ABSENT in tags:
-                raise self.source.error(lines[tags.index(_ABSENT)], "expected a UPOS tag, got '_'")
-            for values in (x.of(rows) for x in others):
-                tags = [
-                    a if b == _ABSENT else f"{a}|{b}" for a, b in zip(tags, values, strict=True)
-                ]
-            columns.append(tags)
-        tokens = [row[self._token].strip(" ") or " " for row in rows]
-        return self.assemble(lines, tokens, columns, [x.of(rows) for x in self._features])
-
-    def _default_tag_column(self) -> str | None:
-        """A project's own last column of span tags, else the only column that can hold tags."""
-        taken = {*_NAMES, self.columns[self._token], *map(str.casefold, self.feature_names)}
-        own = [name for name in self.columns if name not in taken]
-        spans = [x for x in own if any(map(schemes.type_of, self._field(x).of(self._sample)))]
-        choices = (
-            spans if spans == [self.columns[-1]] else own + ["upos"] * ("upos" in self.columns)
-        )
-        if len(choices) > 1 or (not choices and self.need is not Need.TOKENS):
-            cause = f"cannot tell which of {shown(choices or self.columns)} holds the tags"
-            raise self.request.error(f"{cause}; pass `tag_column=`")
-        return choices[0] if choices else None
-
-    def _field(self, column: Column) -> _Field:
+    def field(column: Column) -> tuple[int, str]:
+        """Its place, and the key if it is one of that column's ``key=value`` pairs."""
         name, _, key = str(column).casefold().partition(":")
-        if key and name in ("misc", "feats") and str(column).casefold() not in self.columns:
-            return _Field(self._field(name).place, key, "O" if name == "misc" else _ABSENT)
-        return _Field(self.request.index_of(column, len(self.columns), self.columns))
+        if key and name in ("misc", "feats") and f"{name}:{key}" not in names:
+            return field(name)[0], key
+        return reading.index_of(column, len(names), names), ""
 
-    def _holds_tags(self, field: _Field, lines: list[int], rows: list[list[str]]) -> bool:
-        name = self.columns[field.place]
-        values = field.of(self._sample) if name == "misc" and not field.key else []
-        if keys := [key for x in values for key, tag in _pairs(x).items() if schemes.type_of(tag)]:
-            cause = f'MISC holds more than tags; for one key, pass `tag_column="misc:{keys[0]}"`'
-            raise self.source.error(lines[0], cause)
-        # A project's own column may mark only some words.
-        if field.key or name not in _NAMES or {*field.of(rows), *values} != {_ABSENT}:
-            return True
-        if self.need is Need.TOKENS:
-            return False
-        cause = f"the {name.upper()} column holds only '_'; choose another with `tag_column=`"
-        raise self.source.error(lines[0], cause)
+    def values(rows: list[list[str]], place: int, key: str) -> list[str]:
+        if not key:
+            return [row[place] for row in rows]
+        if any(found := [_pair(key).search(row[place]) for row in rows]):
+            unseen.discard((place, key))
+        return [x[1] if x else "O" if names[place] == "misc" else "_" for x in found]
+
+    def locate(lines: list[Line]) -> list[tuple[int, int]]:
+        (place, key), *others = tags[0]
+        if others:
+            raise reading.error(lines[0][0], "cannot rewrite tags that take several columns")
+        start, end = last_place(lines, _split(lines[0][1])[: place + 1])
+        pairs = _pair(key).finditer(lines[0][2][start:end]) if key else None
+        return [(start + x.start(1), start + x.end(1)) for x in pairs] if pairs else [(start, end)]
+
+    word, gold, *predicted = reading.named_columns(names)
+    token, _ = field(options.token_column or word or 1 + (names[0] == "id"))
+    chosen = [options.tag_column or gold or _default_tags(reading, names, token, sample)]
+    chosen += [_predicted_column(reading, x) for x in predicted]
+    # A tag may join several columns, as upos+feats does.
+    tags = [[field(y) for y in (x.split("+") if isinstance(x, str) else [x])] for x in chosen if x]
+    features = list(map(field, options.feature_columns))
+    unseen = {x for parts in tags for x in parts if x[1]}
+    for place, key in tags[0][:1] if tags else ():
+        cells, name = " ".join({row[place] for row in sample}), names[place]
+        if name == "misc" and not key and (pair := re.search(r"(\w+)=[BIESMLU][-_]", cells)):
+            advice = f'for one key, pass `tag_column="misc:{pair[1].casefold()}"`'
+            raise reading.refusal(f"MISC holds more than tags; {advice}")
+        if cells == "_" and name in _NAMES and not key:  # others may mark only some words
+            if reading.need is not Need.TOKENS:
+                raise reading.refusal(f"{name.upper()} holds only '_'; see `tag_column=`")
+            tags = []
+    reading.layout, reading.locate = "conllu", locate
+    for lines, rows in _blocks(reading, names):
+        columns = []
+        for first, *others in tags:
+            column = values(rows, *first)
+            # Every word has a UPOS, whereas a treebank may leave out some words' XPOS.
+            if names[first[0]] == "upos" and "_" in column:
+                raise reading.error(lines[column.index("_")], "expected a UPOS tag, got '_'")
+            for more in (values(rows, *x) for x in others):
+                column = [a if b == "_" else f"{a}|{b}" for a, b in zip(column, more, strict=True)]
+            columns.append(column)
+        tokens = [row[token].strip(" ") or " " for row in rows]
+        yield reading.sentence(lines, tokens, columns, [values(rows, *x) for x in features])
+    for place, key in unseen:
+        cause = f"no word has {shown(key)} in its {names[place].upper()} column"
+        raise reading.refusal(f"{cause}; choose another with `tag_column=`")
 
 
-def _declared_names(request: Request) -> Sequence[str]:
-    matches = (_DECLARATION.match(line) for _, line, _ in request.source.head)
-    return next((match[1].casefold().split() for match in matches if match), ())
+def iob2(reading: Reading) -> Columns:
+    """Universal NER: a number, the token, its tag, and two more columns."""
+    return Columns(reading, [2, 3, _predicted_column(reading)] if reading.width > 2 else [2, 3])
 
 
-def _pairs(field: str) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in reversed(field.split("|")))
-    return {key.strip().casefold(): value for key, _, value in pairs}
+def is_conllu(reading: Reading) -> bool:
+    """With no ids, or with a tagger's output added, it is columns like any other."""
+    if names := reading.declared:
+        return "id" in names and reading.usual_width() <= len(names)
+    width = _numbered_width(reading)
+    return width == len(_NAMES) or (reading.suffix == ".conllu" and width > 3)
+
+
+def is_iob2(reading: Reading) -> bool:
+    is_tag = schemes.is_span_label
+    fits = (len(x) == 5 and is_tag(x[2]) and not is_tag(x[-1]) for *_, x in reading.rows)
+    return _numbered_width(reading) >= 3 and (reading.suffix == ".iob2" or mostly(fits))
+
+
+def _blocks(reading: Reading, names: Sequence[str]) -> Iterator[tuple[list[int], list[list[str]]]]:
+    lines: list[int] = []
+    rows: list[list[str]] = []
+    width, id_ = len(names), reading.index_of("id", len(names), names)
+    for number, line, _ in reading.lines:
+        fields = _split(line)
+        word = fields[id_].strip(" ") if len(fields) == width else ""
+        if word.isdigit() and (word != "1" or not rows):
+            lines.append(number)
+            rows.append(fields)
+        elif BOUNDARY.match(line):
+            if rows:
+                yield lines, rows
+            lines, rows = [], []
+        elif word == "1":
+            raise reading.error(number, "expected a blank line before a sentence's first word")
+        elif line[0] != "#" and not _WORD_NUMBER.fullmatch(word):
+            cause = f"expected CoNLL-U's {width} columns with a word's number, got {shown(line)}"
+            raise reading.error(number, f"{cause}; start a title or header with '#'")
+    if rows:
+        yield lines, rows
+
+
+def _default_tags(
+    reading: Reading, names: Sequence[str], token: int, sample: list[list[str]]
+) -> str | None:
+    """A project's own last column of span tags, else the only column that can hold tags."""
+    taken = {*_NAMES, names[token], *map(str.casefold, reading.feature_names)}
+    own = [name for name in names if name not in taken]
+    spans = [x for x in own if any(schemes.type_of(row[names.index(x)]) for row in sample)]
+    choices = spans if spans == [names[-1]] else own + ["upos"] * ("upos" in names)
+    if len(choices) > 1 or (not choices and reading.need is not Need.TOKENS):
+        cause = f"cannot tell which of {shown(choices or names)} holds the tags"
+        raise reading.refusal(f"{cause}; pass `tag_column=`")
+    return choices[0] if choices else None
+
+
+def _predicted_column(reading: Reading, named: str | None = None) -> Column:
+    if not (column := reading.options.predicted_column or named):
+        raise reading.refusal("there are no predicted tags; give two files, or `predicted_column=`")
+    return column
+
+
+def _numbered_width(reading: Reading) -> int:
+    """That of the first rows if they begin with a word's number, as in Universal Dependencies."""
+    is_plain = reading.options.delimiter in (None, "\t") and not reading.splitter.quoted
+    is_numbered = mostly(_WORD_NUMBER.fullmatch(x[0].strip()) for *_, x in reading.rows)
+    return reading.usual_width() if is_plain and is_numbered else 0
+
+
+@cache
+def _pair(key: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:^|\|) *{re.escape(key)}=([^|]*)", re.IGNORECASE)
 
 
 def _split(line: str) -> list[str]:

@@ -1,141 +1,165 @@
 """The table of formats. A file's is the one named, else its suffix's, else its signature's."""
 
+import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import nullcontext
+from itertools import groupby
 
-from seqlabel_fast import schemes
-from seqlabel_fast.corpus import _columns, _conllu, _lines, _records, _span_records, _standoff
-from seqlabel_fast.corpus._document import Document
-from seqlabel_fast.corpus._format import Format, Options, Request
-from seqlabel_fast.corpus._rows import mostly, usual_width
-from seqlabel_fast.corpus._source import Line, Source, is_file, open_bytes, open_lines
-from seqlabel_fast.corpus._spans import Documents
+from . import _annotations, _conllu, _lines, _records, _standoff
+from ._columns import Columns
+from ._document import Document, Sentence
+from ._names import TEXT, matching
+from ._reading import Need, Reading
+from ._source import EXCEL_LINE, HEAD_ROWS, File, Line, Source, Splitter, is_file, shown
+from ._spans import Text
 
+Items = Iterable[Sentence | Text]
+Format = Callable[[Reading], Items]
 
-def _records_by_shape(request: Request) -> Format:
-    options = request.options
-    first: dict[str, Any] = next(iter(request.records.head), {})
-    if Document in first:  # type: ignore[comparison-overlap]
-        return Documents(request)
-    if options.format == "label-studio":
-        return _span_records.LabelStudio(request)
-    if options.format == "spans":
-        return _span_records.SpanRecords(request)
-    if not _records.holds_tokens(request):
-        if _span_records.are_tasks(first):
-            return _span_records.LabelStudio(request)
-        if _span_records.are_texts(first, options.token_column):
-            return _span_records.SpanRecords(request)
-    return _records.TokenRecords(request)
+TEXT_FORMATS = ("text", "paragraphs", "jsonl", "csv", "tsv", "parquet")  # those of `read_texts`
 
 
-def _json(request: Request) -> Format:
-    request.records = _records.json_records(request.source)
-    return _records_by_shape(request)
+def _by_shape(reading: Reading, items: _records.Items) -> Items:
+    format, layout = reading.options.format, reading.layout
+    first, items = _records.ahead(items, 1)
+    if not first or isinstance(item := first[0][1], Document):
+        return _annotations.documents(reading, ((f"{reading.name}:{n}", n, x) for n, x in items))
+    records: _records.Items = ((n, _records.as_record(reading, n, x)) for n, x in items)
+    records = _records.with_lists(records) if layout == "table" else records
+    # An array is in memory anyway. It may be all on one line, so its records go by number too.
+    found, records = _records.ahead(records, None if layout == "array" else HEAD_ROWS)
+    head, place = [x for _, x in found], "{}:{}: record {}" if layout == "array" else "{}:{}"
+    placed = ((place.format(reading.name, n, i), n, x) for i, (n, x) in enumerate(records, 1))
+    if format not in ("spans", "label-studio"):
+        has_tokens = any(_records.holds_tokens(reading, x) for x in head)
+        format = None if has_tokens else _annotations.format_of(head[0], reading)
+    if format == "spans":
+        is_spacy = isinstance(item, list | tuple) and isinstance(item[1], dict)
+        return _annotations.span_records(reading, head, placed, is_spacy)
+    if format == "label-studio":
+        return _annotations.label_studio(reading, head, placed)
+    return _records.token_records(reading, records)
 
 
-def _table(request: Request) -> Format:
-    request.records = _records.table_records(request)
-    return _records_by_shape(request) if request.records else _columns.Columns(request)
+def _json(reading: Reading) -> Items:
+    reading.layout = "array" if _records.is_array(reading) else "jsonl"
+    return _by_shape(reading, _records.json_items(reading))
 
 
-def _is_json(request: Request) -> bool:
-    lines = [line for _, line, _ in request.source.head if line.strip()]
-    return _records.is_json(request.source.suffix, lines)
+def _parquet(reading: Reading) -> Items:
+    return _by_shape(reading, _records.parquet_items(reading, reading.features))
 
 
-def _holds_records(request: Request) -> bool:
-    request.records = _records.table_records(request)
-    return request.records is not None
+def _table(reading: Reading) -> Items:
+    items = _records.table_of_records(reading)
+    return _by_shape(reading, items) if items else Columns(reading)
 
 
-def _spans(request: Request) -> Format:
-    return (
-        _records_by_shape(request)
-        if not _is_json(request) and _holds_records(request)
-        else _json(request)
-    )
+def _begins(*signatures: str) -> Callable[[Reading], bool]:
+    return lambda reading: any(x.startswith(signatures) for _, x, _ in reading.peek(1, str.strip))
 
 
-def _is_iob2(request: Request) -> bool:
-    rows, is_tag = _conllu.numbered_rows(request), schemes.is_span_label
-    if request.source.suffix == ".iob2":
-        return usual_width(rows) >= 3
-    return mostly([len(x) == 5 and is_tag(x[2]) and not is_tag(x[-1]) for x in rows])
+def _unknown(reading: Reading) -> Items:
+    cause = f"cannot read {shown(reading.peek(1, str.strip)[-1][1])}, which begins another format"
+    raise reading.error(1, f"{cause}; export one of {', '.join(FORMATS)}")
 
 
-def _begins(*signatures: str) -> Callable[[Request], bool]:
-    return lambda request: any(x.startswith(signatures) for _, x, _ in request.source.head[:1])
-
-
-def _unknown(request: Request) -> Format:
-    cause = f"cannot read {request.source.head[0][1][:40]!r}, which begins another format"
-    raise request.source.error(1, f"{cause}; export one of {', '.join(FORMATS)}")
-
-
-_READERS: dict[str, Callable[[Request], Format]] = {
-    "brat": _standoff.Brat,
-    "chars": _lines.Text,
-    "columns": _columns.Columns,
-    "conllu": _conllu.Conllu,
+_FORMATS: dict[str, Format] = {
+    "brat": _standoff.brat,
+    "chars": _lines.text,
+    "columns": Columns,
+    "conllu": _conllu.conllu,
     "csv": _table,
-    "inline": _lines.Inline,
-    "iob2": _columns.Iob2,
+    "inline": _lines.inline,
+    "iob2": _conllu.iob2,
     "jsonl": _json,
     "label-studio": _json,
-    "parquet": _records_by_shape,
-    "pubtator": _standoff.PubTator,
-    "spans": _spans,
-    "tags": _lines.Tags,
-    "text": _lines.Text,
-    "webanno": _standoff.WebAnno,
+    "parquet": _parquet,
+    "pubtator": _standoff.pubtator,
+    "spans": lambda reading: _detected(reading, (_parquet, _json, _table), _json),
+    "tags": _lines.tags,
+    "text": _lines.text,
+    "webanno": _standoff.webanno,
 }
-FORMATS = tuple(_READERS)
+FORMATS = tuple(_FORMATS)
 # The first that fits is taken, and columns if none does.
-_SIGNATURES: list[tuple[Callable[[Request], object], Callable[[Request], Format]]] = [
-    (_standoff.is_brat, _standoff.Brat),
-    (_is_json, _json),
-    (_begins("#FORMAT=WebAnno TSV 3"), _standoff.WebAnno),
+_SIGNATURES: list[tuple[Callable[[Reading], object], Format]] = [
+    (_records.is_parquet, _parquet),
+    (_standoff.is_brat, _standoff.brat),
+    (lambda reading: _records.is_json(reading, reading.head), _json),
+    (_begins("#FORMAT=WebAnno TSV 3"), _standoff.webanno),
     (_begins("#FORMAT=", "<?xml", "<!DOCTYPE", "%PDF-", "{\\rtf"), _unknown),
-    (_standoff.is_pubtator, _standoff.PubTator),
-    (_conllu.is_conllu, _conllu.Conllu),
-    (_is_iob2, _columns.Iob2),
-    (lambda request: request.options.token_file or _lines.are_tags(request), _lines.Tags),
-    (_holds_records, _records_by_shape),
-    (_lines.is_inline, _lines.Inline),
-    (_lines.is_text, _lines.Text),
+    (_standoff.is_pubtator, _standoff.pubtator),
+    (_conllu.is_conllu, _conllu.conllu),
+    (_conllu.is_iob2, _conllu.iob2),
+    (_lines.are_tags, _lines.tags),
+    (_records.table_of_records, _table),
+    (_lines.is_inline, _lines.inline),
+    (_lines.is_text, _lines.text),
 ]
 
 
-@contextmanager
-def open_format(
-    file: Any, options: Options, *details: Any, record: deque[Line] | None = None
-) -> Iterator[Format]:
-    """`details` are the rest of a `Request`. Each line that is read goes into `record`."""
-    source = Source(file, ())
-    request = Request(source, options, *details)
-    with ExitStack() as stack:
+def _detected(reading: Reading, among: Container[Format], default: Format) -> Items:
+    return next((x for fits, x in _SIGNATURES if x in among and fits(reading)), default)(reading)
+
+
+def parse(reading: Reading, seen: deque[Line] | None = None) -> Iterator[Sentence | Text]:
+    """The file's sentences or its texts. Each line that is read goes into `seen`."""
+    file, format = reading.file, reading.options.format
+    is_folder = reading.path and reading.path.is_dir() and format in (None, "brat")
+    with reading.open(seen) if is_file(file) and not is_folder else nullcontext():
         if not is_file(file):
-            request.records = _records.python_records(source, file)
-        elif not (source.path and source.path.is_dir() and options.format in (None, "brat")):
-            stream = stack.enter_context(open_bytes(file))
-            is_parquet = source.suffix == ".parquet" or stream.peek(5).startswith(b"PAR1\x15")
-            if options.format == "parquet" or (is_parquet and options.format in (None, "spans")):
-                request.records = _records.parquet_records(source, stream)
-            else:
-                lines = stack.enter_context(open_lines(stream, options.encoding, source.name))
-                request.source = Source(file, lines if record is None else _recorded(lines, record))
-        if request.records:
-            yield _records_by_shape(request)
-        elif options.format:
-            yield _READERS[options.format](request)
+            items = _by_shape(reading, _records.python_items(file))
+        elif format:
+            items = _FORMATS[format](reading)
         else:
-            yield next((x for fits, x in _SIGNATURES if fits(request)), _columns.Columns)(request)
+            items = _detected(reading, [x for _, x in _SIGNATURES], Columns)
+        is_empty = True
+        for item in (x for x in items if isinstance(x, Text) or x.tokens):
+            if reading.feature_names and not getattr(item, "features", None):
+                raise reading.refusal("expected columns, since `feature_columns=` names some")
+            is_empty = is_empty and isinstance(item, Text) and not item.is_kept
+            yield item
+    if is_empty and reading.need is not Need.TOKENS:
+        raise reading.error(1, "expected tagged sentences or annotated texts, but there are none")
+    reading.finish()
 
 
-def _recorded(lines: Iterable[Line], record: deque[Line]) -> Iterator[Line]:
-    for line in lines:
-        record.append(line)
-        yield line
+def read_texts(
+    file: File, format: str | None = None, encoding: str = "utf-8", text_key: str | None = None
+) -> Iterator[Document]:
+    """Raw texts. Each `record` is whole, with its text and any spans as the file has them."""
+    if format not in (None, *TEXT_FORMATS):
+        raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
+    source, key = Source(file, encoding), text_key
+    with source.open():
+        for number, item in _text_records(source, format):
+            record = _records.as_record(source, number, item)
+            if key is None:
+                key = found[0] if len(found := matching(tuple(record), *TEXT)) == 1 else "text"
+            if not isinstance(record.get(key, 0), str | None):
+                got = shown(record[key]) if key in record else f"the keys {shown(list(record))}"
+                advice = "`seqlabel tag` reads tokens" if "tokens" in record else "see `text_key=`"
+                raise source.error(number, f"expected text in {key!r}, got {got}; {advice}")
+            yield Document(record[key] or "", record=record, line=number)
+
+
+def _text_records(source: Source, format: str | None) -> _records.Items:
+    if format == "parquet" or (format is None and _records.is_parquet(source)):
+        return _records.parquet_items(source, {})
+    # One line tells the format, so that no pipe waits. Brackets alone may open JSON.
+    head = source.peek(1, lambda line: line.strip(" \t[{") and not EXCEL_LINE.fullmatch(line))
+    format = format or {".csv": "csv", ".tsv": "tsv"}.get(source.suffix)
+    if format == "jsonl" or (format is None and _records.is_json(source, head)):
+        return _records.json_items(source, '; for plain text pass `format="text"`')
+    if format in ("csv", "tsv") and head:
+        marks = re.sub(r'"[^"]*"', "", "".join(line for _, line, _ in head))
+        splitter = Splitter("\t" if format == "tsv" else max(",;\t", key=marks.count), quoted=True)
+        header = next((x for *_, x in splitter.rows(head, source) if x), [])
+        return _records.table_items(source, splitter, header, len(header))
+    if format == "paragraphs":
+        groups = groupby(source.lines, lambda line: bool(line[1].strip()))
+        blocks = (list(lines) for has_text, lines in groups if has_text)
+        return ((x[0][0], {"text": "\n".join(line for _, line, _ in x)}) for x in blocks)
+    return ((number, {"text": line}) for number, line, _ in source.lines)

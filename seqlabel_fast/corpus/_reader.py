@@ -1,43 +1,36 @@
 """The one way into every format."""
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
-from operator import itemgetter
-from pathlib import Path
+from itertools import zip_longest
 from typing import Any
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus._columns import Columns
-from seqlabel_fast.corpus._conllu import Conllu
-from seqlabel_fast.corpus._document import NO_TOKEN, Document, Sentence
-from seqlabel_fast.corpus._format import Check, Format, Need, Options, check_spelling, names_by_id
-from seqlabel_fast.corpus._formats import FORMATS, open_format
-from seqlabel_fast.corpus._pairing import pair_documents, pair_sentences
-from seqlabel_fast.corpus._records import TokenRecords
-from seqlabel_fast.corpus._rows import usual_width
-from seqlabel_fast.corpus._source import File, Line, is_file
-from seqlabel_fast.corpus._spans import OFFSETS, SpanData
-from seqlabel_fast.corpus._standoff import annotation_files
-from seqlabel_fast.corpus._writer import Writer
+
+from ._document import NO_TOKEN, Document, Sentence
+from ._formats import FORMATS, parse
+from ._reading import Check, Column, Need, Reading, check_spelling, names_by_id
+from ._records import ahead
+from ._source import CorpusError, File, is_file, shown
+from ._spans import OFFSETS, Text, in_form
+from ._writer import Change, rewritten
 
 Corpus = File | Iterable[Any]  # a file, or records
-Change = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reader(Options):
+class Reader:
     """Reads sentences lazily from a path, ``"-"`` (standard input), a binary stream or records.
 
     Args:
         format: one of `FORMATS`; by default told from the file's suffix or first lines.
         encoding: that of the file.
-        delimiter: what parts columns; by default tabs if the first rows have them, else spaces.
+        delimiter: what separates columns; by default tabs if the first rows have them, else spaces.
         token_column, tag_column, predicted_column: a number from 1, or from -1 at the end; or a
             name from the header, from CoNLL-U (``"xpos"``, ``"upos+feats"``, ``"misc:name"``)
             or a JSON key.
-        sentence_column: a column of ids that part the sentences.
+        sentence_column: a column of ids that separate the sentences.
         feature_columns: more columns, which fill each sentence's `features`.
         token_file: the words of a file that holds only tags.
         scheme: that of the tags made from character spans; by default BIO.
@@ -47,14 +40,35 @@ class Reader(Options):
         offsets: how character spans count, such as ``"utf-16"`` or ``"code-points+inclusive"``.
         annotator: whose annotations to read where there are several, or ``"last"``.
         overlaps: ``"longest"`` keeps only the longest of spans that overlap, where tags are made.
+        split_fragments: read each fragment of one of brat's discontinuous spans as a span.
         ignore_tokens: pair the tags of two files though their tokens differ.
 
-    Bad content raises `CorpusError`, and whatever is left out gives a `CorpusWarning`.
+    Bad content raises `CorpusError`. A `CorpusWarning` counts rejected texts and the like.
     """
 
+    format: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    token_column: Column | None = None
+    tag_column: Column | None = None
+    predicted_column: Column | None = None
+    sentence_column: Column | None = None
+    feature_columns: Sequence[Column] = ()
+    token_file: File | None = None
+    scheme: str | None = None
+    labels: Sequence[str] | Mapping[Any, Any] | None = None
+    outside: str = "O"
+    single_tokens: bool = False
+    offsets: str | None = None
+    annotator: str | None = None
+    overlaps: str | None = None
+    split_fragments: bool = False
+    ignore_tokens: bool = False
+
     def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise ValueError(f"unknown format {self.format!r}: expected {', '.join(FORMATS)}")
+        for name, choices in ("format", FORMATS), ("offsets", OFFSETS):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ValueError(f"unknown {name} {value!r}: expected {', '.join(choices)}")
         if self.delimiter == "":
             raise ValueError("expected a delimiter of at least one character, got an empty one")
         if isinstance(self.feature_columns, str | int):
@@ -66,15 +80,12 @@ class Reader(Options):
             schemes.scheme_name(self.scheme)
         if self.labels is not None:
             names_by_id(self.labels)
-        if self.offsets not in (None, *OFFSETS):
-            raise ValueError(f"unknown offsets {self.offsets!r}: expected {', '.join(OFFSETS)}")
         Document("").flat(self.overlaps)
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):
-            raise ValueError(
-                f"unknown encoding {self.encoding!r}: expected a name such as utf-8 or cp1252"
-            ) from None
+            cause = f"unknown encoding {self.encoding!r}: expected a name such as utf-8 or cp1252"
+            raise ValueError(cause) from None
 
     def read(
         self, file: Corpus, *, check: Check | None = check_spelling, predicted: bool = False
@@ -91,7 +102,7 @@ class Reader(Options):
         >>> next(Reader().read(BytesIO(b"Ana B-PER\\nsings O\\n")))
         Sentence(tokens=['Ana', 'sings'], tags=['B-PER', 'O'], predicted=None, lines=[1, 2])
         """
-        return self._read(file, Need.PREDICTED_TAGS if predicted else Need.TAGS, check)
+        return self._read(file, "tags", Need.PREDICTED_TAGS if predicted else Need.TAGS, check)
 
     def read_predictions(
         self, file: Corpus, *, check: Check | None = check_spelling
@@ -102,7 +113,7 @@ class Reader(Options):
         >>> next(Reader().read_predictions(BytesIO(b"Ana B-PER O\\n")))
         Sentence(tokens=['Ana'], tags=['B-PER'], predicted=['O'], lines=[1])
         """
-        return self._read(file, Need.PREDICTIONS, check)
+        return self._read(file, "tags", Need.PREDICTIONS, check)
 
     def read_pair(
         self, gold: Corpus, predicted: Corpus, *, check: Check | None = check_spelling
@@ -115,13 +126,15 @@ class Reader(Options):
         >>> next(Reader().read_pair(BytesIO(b"Ana B-PER\\n"), BytesIO(b"Ana O\\n")))
         Sentence(tokens=['Ana'], tags=['B-PER'], predicted=['O'], lines=[1])
         """
-        return self._compare(gold, predicted, check, as_tags=True)
+        return self._pair((gold, predicted), "tags", check)
 
     def read_scored(
         self, file: Corpus, predicted: Corpus | None = None, *, check: Check | None = check_spelling
     ) -> Iterator[Sentence | Document]:
         """As `read_predictions` or `read_pair`, but texts with spans stay whole documents."""
-        return self._compare(file, predicted, check, as_tags=False)
+        if predicted is None:
+            return self._read(file, "whole", Need.PREDICTIONS, check)
+        return self._pair((file, predicted), "whole", check)
 
     def read_uncut(
         self,
@@ -136,16 +149,7 @@ class Reader(Options):
         With `flat`, spans that overlap are refused, or chosen among as `overlaps` says.
         """
         need = Need.TAGS if known_tags is None else Need.TOKENS
-        are_files = isinstance(files, list | tuple) and all(map(is_file, files))
-        for file in files if are_files and isinstance(files, list | tuple) else [files]:
-            with open_format(file, self, need, check, known_tags or ()) as parser:
-                if isinstance(parser, SpanData) and getattr(parser, "_layer", "") != "POS":
-                    for draft, document in parser.documents():
-                        if document:
-                            yield parser.flat(draft.place, document) if flat else document
-                    parser.report_losses()
-                else:
-                    yield from parser.sentences()
+        return self._read(files, "flat" if flat else "whole", need, check, known_tags or ())
 
     def read_documents(
         self, file: Corpus, predicted: Corpus | None = None, *, check: Check | None = check_spelling
@@ -155,7 +159,8 @@ class Reader(Options):
         >>> next(Reader().read_documents([("Ana sings", {"entities": [(0, 3, "PER")]})])).spans
         (Entity(start=0, end=3, type='PER'),)
         """
-        for item in self._compare(file, predicted, check, as_tags=False, need=Need.TAGS):
+        alone = self.read_uncut(file, check=check)
+        for item in alone if predicted is None else self.read_scored(file, predicted, check=check):
             yield item if isinstance(item, Document) else Document.from_sentence(item, self.scheme)
 
     def read_tokens(
@@ -173,7 +178,7 @@ class Reader(Options):
         >>> next(Reader().read_tokens(BytesIO(b"Ana sings well\\n"))).tokens
         ['Ana', 'sings', 'well']
         """
-        return self._read(file, Need.TOKENS, check, known_tags)
+        return self._read(file, "tags", Need.TOKENS, check, known_tags)
 
     def rewrite(
         self,
@@ -193,109 +198,74 @@ class Reader(Options):
         >>> list(Reader().rewrite(BytesIO(b"Ana  I-PER\\n"), lambda x: schemes.convert(x, "BIO")))
         ['Ana  B-PER']
         """
-        for text in self._rewritten(file, change, check, format, in_place=False):
+        for text in rewritten(Reading(file, self, Need.TAGS, check), change, format):
             yield from text.removesuffix("\n").split("\n")
 
     def repair(
         self, file: File, change: Change, *, check: Check | None = check_spelling
     ) -> Iterator[str]:
         """The file's text in pieces, with other tags and all else as it is, to replace the file."""
-        return self._rewritten(file, change, check, None, in_place=True)
+        return rewritten(Reading(file, self, Need.TAGS, check), change, None, in_place=True)
 
-    def _rewritten(
-        self, file: File, change: Change, check: Check | None, format: str | None, *, in_place: bool
-    ) -> Iterator[str]:
-        pending: deque[Line] = deque()
-        with open_format(file, self, Need.TAGS, check, record=pending) as parser:
-            if parser.can_retag and format in (None, _written_as(parser)):
-                yield from _retagged(parser, change, pending, exactly=in_place)
-                return
-            writer = Writer(format, parser.source.name)
-            if in_place:
-                cause = "tokens and tags cannot take this file's place; choose another output"
-                raise parser.request.error(cause)
-            if (
-                isinstance(parser, Columns | Conllu)
-                and (more := usual_width(parser.request.rows) - 2) > 0
-            ):
-                what = f"only the tokens and their tags are written as {format}; columns left out"
-                parser.lose(f"{parser.source.name}:1", what, more)
-            for sentence in parser.sentences():
-                pending.clear()
-                if sentence.tokens[0] == NO_TOKEN:
-                    raise parser.request.error("the file holds only tags; pass `token_file=`")
-                yield writer.text([replace(sentence, tags=change(sentence.tags or []))])
-
-    def _read(self, files: Corpus, *details: Any) -> Iterator[Sentence]:
+    def _read(self, files: Any, form: str, *wanted: Any) -> Iterator[Any]:
         are_files = isinstance(files, list | tuple) and all(map(is_file, files))
-        for file in files if are_files and isinstance(files, list | tuple) else [files]:
-            with open_format(file, self, *details) as parser:
-                yield from parser.sentences()
+        for file in files if are_files else [files]:
+            reading = Reading(file, self, *wanted)
+            yield from in_form(reading, parse(reading), form)
 
-    def _compare(
-        self,
-        gold: Corpus,
-        predicted: Corpus | None,
-        check: Check | None,
-        *,
-        as_tags: bool,
-        need: Need = Need.PREDICTIONS,
-    ) -> Iterator[Any]:
-        if predicted is None:
-            with open_format(gold, self, need, check) as parser:
-                if isinstance(parser, SpanData):
-                    documents = (x for _, x in parser.documents() if x)
-                    if (first := next(documents, None)) is None:
-                        raise parser.request.error("expected annotated texts, but there are none")
-                    yield from chain([first], documents)
-                    parser.report_losses()
-                else:
-                    yield from parser.sentences()
-            return
-        if all(isinstance(x, str) and x == "-" for x in (gold, predicted)):
+    def _pair(self, files: Sequence[Corpus], form: str, check: Check | None) -> Iterator[Any]:
+        if all(isinstance(x, str) and x == "-" for x in files):
             raise ValueError("only one of the two files can be standard input")
         second = replace(self, tag_column=self.predicted_column or self.tag_column)
-        with (
-            open_format(gold, self, Need.TAGS, check) as left,
-            open_format(predicted, second, Need.PREDICTED_TAGS, check) as right,
-        ):
-            if isinstance(left, SpanData) and isinstance(right, SpanData):
-                for place, document in pair_documents(left, right):
-                    yield from left.tagged(place, document) if as_tags else [document]
-                left.report_losses()
-                right.report_losses()
-            else:
-                yield from pair_sentences(left, right)
+        gold = Reading(files[0], self, Need.TAGS, check)
+        predicted = Reading(files[1], second, Need.PREDICTED_TAGS, check)
+        return in_form(gold, _paired(gold, predicted), form)
 
 
-def files_behind(file: str) -> list[Path]:
-    """Those besides itself that reading a file or folder may open."""
-    found = annotation_files(Path(file)) if file != "-" else []
-    pairs = [(x, x.with_suffix(".txt")) for x in found if x.suffix == ".ann" and x.is_file()]
-    return [path for pair in pairs for path in pair]
+def _paired(gold: Reading, predicted: Reading) -> Iterator[Sentence | Text]:
+    """The gold file's sentences or texts, with the other's tags or spans as their `predicted`."""
+    (first, left), (other, right) = (ahead(parse(x), 1) for x in (gold, predicted))
+    if isinstance(first[0], Text) and isinstance(other[0], Text):
+        yield from _paired_texts(left, right, gold.name, predicted.name)
+        return
+    both = zip_longest(in_form(gold, left, "tags"), in_form(predicted, right, "tags"))
+    for number, (a, b) in enumerate(both, 1):
+        if a is None or b is None:
+            longer, shorter = (gold, predicted) if a else (predicted, gold)
+            cause = f"begins sentence {number}, but {shorter.name} ends after sentence {number - 1}"
+            raise CorpusError(f"{_token(longer, a or b, 0)} {cause}")
+        is_free = gold.options.ignore_tokens or NO_TOKEN in (a.tokens[0], b.tokens[0])
+        if len(a.tokens) != len(b.tokens) or not (is_free or a.tokens == b.tokens):
+            at = len(os.path.commonprefix([a.tokens, b.tokens]))  # noqa: RUF071
+            place = f"first at {_token(gold, a, at)} against {_token(predicted, b, at)}"
+            if len(a.tokens) == len(b.tokens):
+                advice = "to pair the tags by their places alone, pass `ignore_tokens=True`"
+                raise CorpusError(f"the tokens differ, {place}; {advice}")
+            counts = f"{len(a.tokens)} gold tokens and {len(b.tokens)} predicted"
+            raise CorpusError(f"sentence {number} has {counts}; they differ {place}")
+        a.predicted = b.tags
+        yield a
 
 
-def _written_as(parser: Format) -> str | None:
-    if isinstance(parser, Columns):
-        return "csv" if parser.splitter.delimiter in ",;" else "columns"
-    return {TokenRecords: "jsonl", Conllu: "conllu"}.get(type(parser))
+def _paired_texts(gold: Iterator[Text], predicted: Iterator[Text], *names: str) -> Iterator[Text]:
+    """In order. A text that is left out of the gold file may be in the other."""
+    other = next(predicted, None)
+    for place, document, is_kept in gold:
+        if other and other.document.text.rstrip() == document.text.rstrip():
+            yield Text(place, replace(document, predicted=other.document.spans), is_kept)
+            other = next(predicted, None)
+        elif is_kept and other is None:
+            raise CorpusError(f"{place}: {names[1]} ends before this text")
+        elif is_kept and other:
+            at = len(os.path.commonprefix([document.text, other.document.text]))  # noqa: RUF071
+            a, b = (shown(x.text[at : at + 30]) for x in (document, other.document))
+            cause = f"expected the same text at {other.place}, but from character {at} they read"
+            raise CorpusError(f"{place}: {cause} {a} and {b}")
+    if other:
+        raise CorpusError(f"{other.place}: {names[0]} ends before this text")
 
 
-def _retagged(
-    parser: Format, change: Change, pending: deque[Line], *, exactly: bool
-) -> Iterator[str]:
-    """Unless `exactly`, lines lose their byte-order marks and end in a line feed."""
-
-    def before(stop: float) -> list[Line]:
-        lines = []
-        while pending and pending[0][0] < stop:
-            number, line, raw = pending.popleft()
-            lines.append((number, line, raw if exactly else f"{line}\n"))
-        return lines
-
-    for sentence in parser.sentences():
-        tags = zip(sentence.lines, change(sentence.tags or []), strict=True)
-        for number, row in groupby(tags, itemgetter(0)):
-            yield from (raw for *_, raw in before(number))
-            yield parser.retag(before(number + parser.heights.pop(number, 1)), [x for _, x in row])
-    yield from (raw for *_, raw in before(float("inf")))
+def _token(reading: Reading, sentence: Sentence, position: int) -> str:
+    if position == len(sentence.tokens):
+        return f"{reading.name}:{sentence.lines[-1]}: the end of the sentence"
+    return f"{reading.name}:{sentence.lines[position]}: {shown(sentence.tokens[position])}"

@@ -1,5 +1,6 @@
-"""The numbered lines of a file, and errors that point into it."""
+"""From a file to its numbered lines, and from lines to rows of fields."""
 
+import csv
 import gzip
 import io
 import os
@@ -7,82 +8,154 @@ import re
 import reprlib
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
-
-MAX_LINE_BYTES = 16 << 20
-_MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
-HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
-_HEAD_CHARACTERS = 1 << 20
-# Files joined end to end keep their byte-order marks. One that is a whole field is a token.
-_INNER_BOM = re.compile(r"\ufeff[^ \t,;|]")
-
-BLANKS = " \t"  # U+3000 and NBSP are tokens in real corpora, so they part nothing
+from typing import Any, BinaryIO, NamedTuple
 
 File = str | os.PathLike[str] | BinaryIO
 Line = tuple[int, str, str]  # its number, its text, and the text with its mark and its ending
+Row = tuple[int, str, list[str]]  # the number and the text of its first line, and its fields
+
+BLANKS = " \t"  # U+3000 and NBSP are tokens in real corpora, so they separate nothing
+WORD = re.compile(f"[^{BLANKS}]+")
+words = WORD.findall
+EXCEL_LINE = re.compile(r'"?sep=(.)"?[,;]*')
+HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
+_HEAD_CHARACTERS = 1 << 20
+_MAX_LINE_BYTES = 16 << 20
+_MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
+# Files joined end to end keep their byte-order marks. One that is a whole field is a token.
+_INNER_BOM = re.compile(r"\ufeff[^ \t,;|]")
 
 
 class CorpusError(ValueError):
     """A file that cannot be read as asked. The message is ``file:line: cause``."""
 
 
-class CorpusWarning(UserWarning):
-    """Something in a file that was left out. The message is ``file:line: cause``."""
-
-
 class Source:
-    """Lines to be read once, and a look at the first of them."""
+    """A file's lines, to be read once while it is open, and a look at the first of them."""
 
-    def __init__(self, file: object, lines: Iterable[Line]) -> None:
-        self.name, self.suffix = name_of(file), suffix_of(name_of(file))
+    def __init__(self, file: Any, encoding: str) -> None:
+        self.file, self.encoding, self.name = file, encoding, name_of(file)
+        self.suffix = suffix_of(self.name)
         self.path = Path(file) if isinstance(file, str | os.PathLike) and file != "-" else None
-        self._lines: Iterator[Line] = dropwhile(lambda line: not line[1].strip(BLANKS), lines)
+        self.heights: dict[int, int] = {}  # of the rows that take several lines, by their first
+        self.stream: Any = None  # its bytes, for a format that has no lines
+        self.lines: Iterator[Line] = iter(())
 
-    def __iter__(self) -> Iterator[Line]:
-        return self._lines
+    @contextmanager
+    def open(self, seen: deque[Line] | None = None) -> Iterator[None]:
+        """Each line that is read goes into `seen`."""
+        with open_bytes(self.file) as self.stream:
+            text = io.TextIOWrapper(self.stream, self.encoding, newline="")
+            self.lines = self._numbered(text, seen)
+            try:
+                yield
+            finally:
+                if not text.closed:
+                    text.detach()
+
+    def peek(self, count: int, is_counted: Callable[[str], object]) -> list[Line]:
+        """The first lines, until `count` of them are counted. `lines` gives them again."""
+        head, characters = [], 0
+        for line in self.lines:
+            head.append(line)
+            count, characters = count - bool(is_counted(line[1])), characters + len(line[2])
+            if not count or characters >= _HEAD_CHARACTERS:
+                break
+        self.lines = chain(head, self.lines)
+        return head
 
     @cached_property
     def head(self) -> list[Line]:
-        """The first lines, which iteration gives again."""
-        head = []
-        rows = characters = 0
-        for line in self._lines:
-            head.append(line)
-            rows += bool(line[1]) and not line[1].startswith("#")
-            characters += len(line[2])
-            if rows >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
-                break
-        self._lines = chain(head, self._lines)
-        return head
+        return self.peek(HEAD_ROWS, lambda line: line.strip(BLANKS) and line[0] != "#")
 
     def error(self, number: int, cause: str) -> CorpusError:
         return CorpusError(f"{self.name}:{number}: {cause}")
 
+    def _numbered(self, text: io.TextIOWrapper, seen: deque[Line] | None) -> Iterator[Line]:
+        number = 0
+        try:
+            for number, raw in enumerate(iter(partial(text.readline, _MAX_LINE_BYTES + 2), ""), 1):
+                # A character takes at most 4 bytes, so few lines need to be measured.
+                if len(raw) > _MAX_LINE_BYTES // 4:
+                    raw = self._long_line(text, raw, number)
+                line = raw.rstrip("\r\n")
+                if "\0" in line:
+                    raise self._not_text(number, "a NUL character")
+                if line[:1] == "\ufeff" and (number == 1 or _INNER_BOM.match(line)):
+                    line = line[1:]
+                if seen is not None:
+                    seen.append((number, line, raw))
+                yield number, line, raw
+        except UnicodeDecodeError as error:
+            # The block that failed begins in the line after the last one read.
+            number += 1 + error.object.count(b"\n", 0, error.start)
+            raise self._not_text(number, f"the byte 0x{error.object[error.start]:02x}") from None
+        except UnicodeError as error:
+            raise self._not_text(number + 1, f"'{error}'") from None
 
-def shown(value: object) -> str:
-    """A value from a file, escaped and cut short for a message."""
-    shortener = reprlib.Repr()
-    shortener.maxstring = 60
-    return shortener.repr(value)
+    def _long_line(self, text: io.TextIOWrapper, line: str, number: int) -> str:
+        if number == 1 and line.lstrip("\ufeff").startswith(("[{", "[[")):
+            if not line.endswith(("\r", "\n")):
+                line += text.readline(_MAX_ARRAY_CHARACTERS + 1 - len(line))
+            if len(line) > _MAX_ARRAY_CHARACTERS:
+                raise self.error(1, "the JSON array is over the limit of 256 MB for one line")
+        elif len(line.rstrip("\r\n").encode()) > _MAX_LINE_BYTES:
+            raise self.error(number, "the line is over the limit of 16 MB")
+        return line
+
+    def _not_text(self, number: int, found: str) -> CorpusError:
+        advice = "name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
+        return self.error(number, f"expected {self.encoding} text, got {found}; {advice}")
 
 
-def is_file(file: object) -> bool:
-    return isinstance(file, str | os.PathLike) or callable(getattr(file, "read", None))
+class Splitter(NamedTuple):
+    """Splits a row at each delimiter, or with `" "` at each run of spaces and tabs."""
 
+    delimiter: str
+    quoted: bool = False
 
-def name_of(file: object) -> str:
-    if isinstance(file, str | os.PathLike):
-        return "<stdin>" if file == "-" else os.fspath(file)
-    return str(getattr(file, "name", "<stream>")) if is_file(file) else "<records>"
+    def __str__(self) -> str:
+        return {" ": "spaces", "\t": "tabs"}.get(self.delimiter, repr(self.delimiter))
 
+    def rows(self, lines: Iterable[Line], source: Source) -> Iterator[Row]:
+        if self.quoted:
+            return self._quoted_rows(lines, source)
+        if (delimiter := self.delimiter) == " ":
+            return ((number, line, words(line)) for number, line, _ in lines)
+        return ((number, x, x.rstrip(BLANKS).split(delimiter)) for number, x, _ in lines)
 
-def suffix_of(name: object) -> str:
-    return Path(str(name).lower().removesuffix(".gz")).suffix
+    def _quoted_rows(self, lines: Iterable[Line], source: Source) -> Iterator[Row]:
+        begun: list[tuple[int, str]] = []
+        # A script that joins fields with commas leaves the token " as it is.
+        lone_quote = re.compile(f'^([^"]*{self.delimiter}|)"(?={self.delimiter}[^"]*$)')
+
+        def feed() -> Iterator[str]:
+            for number, line, raw in lines:
+                if begun:
+                    if lines is source.lines:  # and no sample
+                        source.heights[begun[0][0]] = number - begun[0][0] + 1
+                    yield raw
+                elif not EXCEL_LINE.fullmatch(line):
+                    begun.append((number, line))
+                    text = lone_quote.sub(r'\1""""', line) if '"' in line else line
+                    is_open = text.count('"') % 2
+                    yield text + raw[len(raw.rstrip("\r\n")) :] if is_open else text.rstrip(BLANKS)
+
+        csv.field_size_limit(max(csv.field_size_limit(), _MAX_LINE_BYTES))
+        try:
+            for fields in csv.reader(feed(), delimiter=self.delimiter, strict=True):
+                while fields and not fields[-1].strip(BLANKS):  # a spreadsheet pads short rows
+                    fields.pop()
+                yield *begun.pop(), fields
+        except csv.Error as error:
+            cause = f'cannot read this row as CSV: {error}; a quote inside quotes is written ""'
+            raise source.error(begun[0][0], cause) from None
 
 
 @contextmanager
@@ -110,52 +183,22 @@ def open_bytes(file: File) -> Iterator[Any]:
             raise CorpusError(f"{name_of(file)}: {cause}") from None
 
 
-@contextmanager
-def open_lines(file: File, encoding: str, name: str | None = None) -> Iterator[Iterator[Line]]:
-    with open_bytes(file) as stream:
-        text = io.TextIOWrapper(stream, encoding, newline="")
-        try:
-            yield _numbered(text, name or name_of(file))
-        finally:
-            if not text.closed:
-                text.detach()
+def shown(value: object) -> str:
+    """A value from a file, escaped and cut short for a message."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = 60
+    return shortener.repr(value)
 
 
-def _numbered(text: io.TextIOWrapper, name: str) -> Iterator[Line]:
-    number = 0
-    try:
-        for number, raw in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 2), ""), 1):
-            # A character takes at most 4 bytes, so few lines need to be measured.
-            if len(raw) > MAX_LINE_BYTES // 4:
-                raw = _long_line(text, raw, number, name)
-            line = raw.rstrip("\r\n")
-            if "\0" in line:
-                raise _not_text(f"{name}:{number}", text.encoding, "a NUL character")
-            if line[:1] == "\ufeff" and (number == 1 or _INNER_BOM.match(line)):
-                line = line[1:]
-            yield number, line, raw
-    except UnicodeDecodeError as error:
-        # The block that failed begins in the line after the last one read.
-        number += 1 + error.object.count(b"\n", 0, error.start)
-        byte = f"the byte 0x{error.object[error.start]:02x}"
-        raise _not_text(f"{name}:{number}", text.encoding, byte) from None
-    except UnicodeError as error:
-        raise _not_text(f"{name}:{number + 1}", text.encoding, f"'{error}'") from None
+def is_file(file: object) -> bool:
+    return isinstance(file, str | os.PathLike) or callable(getattr(file, "read", None))
 
 
-def _long_line(text: io.TextIOWrapper, line: str, number: int, name: str) -> str:
-    if number == 1 and line.lstrip("\ufeff").startswith(("[{", "[[")):
-        if not line.endswith(("\r", "\n")):
-            line += text.readline(_MAX_ARRAY_CHARACTERS + 1 - len(line))
-        if len(line) > _MAX_ARRAY_CHARACTERS:
-            raise CorpusError(f"{name}:1: the JSON array is over the limit of 256 MB for one line")
-    elif len(line.rstrip("\r\n").encode()) > MAX_LINE_BYTES:
-        raise CorpusError(f"{name}:{number}: the line is over the limit of 16 MB")
-    return line
+def name_of(file: object) -> str:
+    if isinstance(file, str | os.PathLike):
+        return "<stdin>" if file == "-" else os.fspath(file)
+    return str(getattr(file, "name", "<stream>")) if is_file(file) else "<records>"
 
 
-def _not_text(place: str, encoding: str, found: str) -> CorpusError:
-    return CorpusError(
-        f"{place}: expected {encoding} text, got {found}; if this is a text file, name its "
-        "encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
-    )
+def suffix_of(name: object) -> str:
+    return Path(str(name).lower().removesuffix(".gz")).suffix

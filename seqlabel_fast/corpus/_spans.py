@@ -1,18 +1,21 @@
-"""What the formats of text with character spans share: how offsets count, and what is left out."""
+"""What the formats of text with character spans share: how their offsets count."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, islice
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus._document import Document, Entity, Record, Sentence
-from seqlabel_fast.corpus._format import Format, Request
-from seqlabel_fast.corpus._source import HEAD_ROWS, CorpusError, shown
+
+from ._document import Document, Entity, Sentence
+from ._reading import Reading
+from ._records import ahead
+from ._source import CorpusError, shown
 
 CODE_POINTS, UTF_16 = "code-points", "utf-16"
+EXACT = "exact"  # counted here in code points, whatever the options say
 _UNITS = (CODE_POINTS, UTF_16, "graphemes")
 OFFSETS = (*_UNITS, *(f"{unit}+inclusive" for unit in _UNITS))
 _NAME_THEM = f"name how they count with `offsets=`: {', '.join(_UNITS)}, each also with +inclusive"
@@ -38,190 +41,156 @@ class Written(NamedTuple):
     strings: Sequence[str] = ()
 
 
-class Side(NamedTuple):
-    """Gold or predicted spans, and how their tool is known to count."""
-
-    spans: list[Written]
-    unit: str | None = None
-    is_exact: bool = False  # whether we counted them in code points, whatever the options say
-
-
 class Draft(NamedTuple):
-    """A text whose spans are yet to be checked. With no sides, it is left out."""
+    """A text with its gold spans, and perhaps predicted ones. With no `sides` it is left out."""
 
-    text: str
     place: str
-    sides: Sequence[Side]
-    record: Record
-    line: int = 1
-    tokens: Any = None
+    text: str
+    sides: Sequence[list[Written]]
+    details: dict[str, Any]  # the other fields of its `Document`
 
 
-class SpanData(Format):
-    can_retag = False
+class Text(NamedTuple):
+    """One that is not kept still tells which text of a file of predictions to pass over."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        named = self.options.offsets
-        # For each side, the ways of counting that fit all its spans so far.
-        self._readings: dict[int, list[str]] = defaultdict(lambda: [named] if named else [*OFFSETS])
-        self._types: set[str] = set()  # those that have been checked
-        self._unconfirmed: Counter[bool] = Counter()  # spans, by whether they cut a word
+    place: str
+    document: Document
+    is_kept: bool
 
-    def drafts(self) -> Iterator[Draft]:
-        raise NotImplementedError
 
-    def documents(self) -> Iterator[tuple[Draft, Document | None]]:
-        drafts = self.drafts()
-        head = list(islice(drafts, HEAD_ROWS))
-        for draft in head:  # a later text may show how the first one counts
-            for index, side in enumerate(draft.sides):
-                self._fitting(draft.text, side, index)
-        for draft in chain(head, drafts):
-            sides = [self._entities(draft, x, index) for index, x in enumerate(draft.sides)]
-            spans, predicted, *_ = *sides, None, None
-            document = Document(
-                draft.text, spans or (), predicted, draft.tokens, draft.record, draft.line
-            )
-            yield draft, document if sides else None
-        cuts = self._unconfirmed[True]
-        if cuts > max(_FEW_CUTS, self._unconfirmed.total() // 4):
-            cause = f"{cuts} spans begin or end inside a word, as if their offsets were misread"
-            raise self.source.error(1, f"{cause}; {_NAME_THEM}")
+def in_form(reading: Reading, items: Iterable[Sentence | Text], form: str) -> Iterator[Any]:
+    """Texts become documents that are ``whole`` or ``flat``, or else sentences with ``tags``."""
+    for item in items:
+        if not isinstance(item, Text):
+            yield item
+        elif item.is_kept and form == "whole":
+            yield item.document
+        elif item.is_kept:
+            try:
+                flat = item.document.flat(reading.options.overlaps)
+                yield from [flat] if form == "flat" else _in_scheme(flat, reading.options.scheme)
+            except ValueError as error:
+                raise CorpusError(f"{item.place}: {error}") from None
 
-    def parse(self) -> Iterator[Sentence]:
-        for draft, document in self.documents():
-            yield from self.tagged(draft.place, document) if document else ()
 
-    def flat(self, place: str, document: Document) -> Document:
-        try:
-            return document.flat(self.options.overlaps)
-        except ValueError as error:
-            raise CorpusError(f"{place}: {error}") from None
+def _in_scheme(document: Document, scheme: str | None) -> Iterator[Sentence]:
+    for sentence in document.sentences():
+        for tags in filter(None, (sentence.tags, sentence.predicted) if scheme else ()):
+            spans, tags[:] = schemes.spans(tags), schemes.convert(tags, str(scheme))
+            if schemes.spans(tags) != spans:
+                raise ValueError("IO would merge neighbours of one type; choose another `scheme=`")
+        yield sentence
 
-    def tagged(self, place: str, document: Document) -> Iterator[Sentence]:
-        for sentence in self.flat(place, document).sentences():
-            for tags in (
-                filter(None, (sentence.tags, sentence.predicted)) if self.options.scheme else ()
-            ):
-                before = len(schemes.spans(tags))
-                tags[:] = schemes.convert(tags, self.options.scheme or "BIO")
-                lost = before - len(schemes.spans(tags))
-                self.lose(place, "spans merged, since IO cannot part neighbours of one type", lost)
-            yield sentence
 
-    def _fitting(self, text: str, side: Side, index: int) -> dict[str, Bounds]:
-        """The spans' code points, by each reading that fits the text and the quotes."""
-        readings = [CODE_POINTS] if side.is_exact else self._readings[index]
-        if not side.spans:
-            return {readings[0]: []}
-        found = {}
+def texts(reading: Reading, drafts: Iterable[Draft], *units: str | None) -> Iterator[Text]:
+    """`units` tells how the tool of each side is known to count."""
+    if len(units) < reading.width - 1:
+        raise reading.refusal("this format holds no predictions; give two files")
+    sides = [_Offsets(reading, unit) for unit in units]
+    head, drafts = ahead(drafts)
+    for draft in head:  # a later text may show how the first one counts
+        for side, spans in zip(sides, draft.sides, strict=False):
+            side.fitting(draft.text, spans)
+    for place, text, written, details in drafts:
+        found = [side.entities(text, spans) for side, spans in zip(sides, written, strict=False)]
+        yield Text(place, Document(text, *found, **details), bool(found))  # type: ignore[arg-type]
+    for cuts in (side.cuts for side in sides):
+        if cuts[True] > max(_FEW_CUTS, cuts.total() // 4):
+            cause = f"{cuts[True]} spans begin or end inside a word, as if they were misread"
+            raise reading.error(1, f"{cause}; {_NAME_THEM}")
+
+
+class _Offsets:
+    """The ways of counting that fit all of a file's gold or predicted spans so far."""
+
+    def __init__(self, reading: Reading, unit: str | None) -> None:
+        self.reading, self.unit = reading, unit
+        self.named = CODE_POINTS if unit == EXACT else reading.options.offsets
+        self.ways: Sequence[str] = [self.named] if self.named else OFFSETS
+        self.cuts: Counter[bool] = Counter()  # the unquoted spans, by whether they cut a word
+
+    def fitting(self, text: str, spans: list[Written]) -> dict[str, Bounds]:
+        """The spans' code points, by each way that fits the text and gives the most quotes."""
         results: dict[object, Bounds | str] = {}  # in most texts all units are alike
-        for reading in readings:
-            unit, _, inclusive = reading.partition("+")
-            table = positions(text, unit)
-            key = inclusive, isinstance(table, range) or unit
+        found = {}
+        for way in self.ways:
+            key = positions(text, way.partition("+")[0]) if spans else (), "+" in way
             if key not in results:
-                results[key] = _bounds(text, side.spans, table, bool(inclusive))
+                results[key] = _bounds(text, spans, *key)
             if isinstance(result := results[key], list):
-                found[reading] = result
+                found[way] = result
         if not found:
             raise CorpusError(next(iter(results.values())))
-        if any(span.strings[span.type is None :] for span in side.spans):
-            # Any other string that one reading gives is the span's quote.
+        if len(results) > 1 and any(span.strings[span.type is None :] for span in spans):
+            strings = [span.strings for span in spans]
             quotes = {
-                reading: sum(
-                    _is_quoted(text[a:b], x.strings)
-                    for x, (a, b) in zip(side.spans, y, strict=True)
-                )
-                for reading, y in found.items()
+                way: sum(map(_is_quoted, (text[a:b] for a, b in bounds), strings))
+                for way, bounds in found.items()
             }
-            found = {x: y for x, y in found.items() if quotes[x] == max(quotes.values())}
-        readings[:] = found
+            found = {way: x for way, x in found.items() if quotes[way] == max(quotes.values())}
+        self.ways = list(found)
         return found
 
-    def _decided(self, draft: Draft, side: Side, index: int) -> Bounds:
+    def _decided(self, text: str, spans: list[Written]) -> Bounds:
         """By the tool's unit, unless another alone gives whole words; else by code points, if they
         alone do. Ends are exclusive unless the file shows otherwise."""
-        text, found = draft.text, self._fitting(draft.text, side, index)
-        found = {x: y for x, y in found.items() if x in _UNITS} or found
-        if side.spans and not side.is_exact:
-            self._readings[index] = list(found)  # and what is read by them is not taken back
-        reading = side.unit if side.unit in found else next(iter(found))
-        bounds = found[reading]
-        for rival, others in found.items():
-            if others == bounds:
+        found = self.fitting(text, spans)
+        found = {way: x for way, x in found.items() if way in _UNITS} or found
+        way = self.unit if self.unit and self.unit in found else next(iter(found))
+        for rival, others in [x for x in found.items() if x[1] != found[way]]:
+            index = next(i for i, x in enumerate(others) if x != found[way][i])
+            ours, theirs = (text[slice(*x[index])] for x in (found[way], others))
+            is_whole, is_other = (all(_is_whole(text, *x) for x in y) for y in (found[way], others))
+            if way == self.unit and (is_whole or not is_other):
                 continue
-            pairs = (
-                (text[slice(*a)], text[slice(*b)])
-                for a, b in zip(bounds, others, strict=True)
-                if a != b
-            )
-            ours, theirs = next(pairs)
-            is_whole, is_other = (all(_is_whole(text, *x) for x in y) for y in (bounds, others))
-            if reading == side.unit and (is_whole or not is_other):
-                continue
-            if reading == CODE_POINTS and is_whole and not is_other:
-                self._readings[index].remove(rival)
+            if way == CODE_POINTS and is_whole and not is_other:
+                del found[rival]
             elif not _is_quoted(ours, [theirs]):
-                cause = f"a span is {shown(ours)} in {reading} and {shown(theirs)} in {rival}"
-                raise CorpusError(f"{draft.place}: {cause}; {_NAME_THEM}")
-        return bounds
+                cause = f"a span is {shown(ours)} in {way} and {shown(theirs)} in {rival}"
+                raise CorpusError(f"{spans[index].place}: {cause}; {_NAME_THEM}")
+        self.ways = list(found)  # what is read by them is not taken back
+        return found[way]
 
-    def _entities(self, draft: Draft, side: Side, index: int) -> tuple[Entity, ...]:
-        text, is_sure = draft.text, self.options.offsets or side.is_exact
-        entities: dict[Entity, None] = {}
-        for span, (start, end) in zip(side.spans, self._decided(draft, side, index), strict=True):
+    def entities(self, text: str, spans: list[Written]) -> list[Entity]:
+        entities = []
+        for span, (start, end) in zip(spans, spans and self._decided(text, spans), strict=True):
             covered = text[start:end]
-            if not (is_sure or span.quote is not None or _is_quoted(covered, span.strings)):
+            if not (self.named or span.quote is not None or _is_quoted(covered, span.strings)):
                 edges = covered[:1] + text[end : end + 1]
-                if (start == end and not side.unit) or any(map(unicodedata.combining, edges)):
-                    cause = f"the span at {start} is empty, or parts a letter from its accent"
+                if (start == end and not self.unit) or any(map(unicodedata.combining, edges)):
+                    cause = f"the span at {start} is empty, or splits a letter from its accent"
                     raise CorpusError(f"{span.place}: {cause}; {_NAME_THEM}")
-                self._unconfirmed[_cuts(text, start) or _cuts(text, end)] += 1
+                self.cuts[_cuts(text, start) or _cuts(text, end)] += 1
             if _VISIBLE.search(covered):
                 start, end = end - len(covered.lstrip()), start + len(covered.rstrip())
-                entities[Entity(start, end, self._type(span, covered))] = None
+                entities.append(Entity(start, end, self._type(span, covered)))
             else:
-                self.lose(span.place, "spans left out, since they hold only white space")
-        return tuple(sorted(entities, key=lambda entity: entity[:2]))
+                self.reading.leave_out(span.place, "spans left out, which hold only white space")
+        return entities
 
     def _type(self, span: Written, covered: str) -> str:
         type_ = span.type
-        if type(type_) is str and type_ in self._types:
-            return type_
         if type_ is None and span.strings:
             others = [x for x in span.strings if not _is_quoted(covered, [x])] or span.strings[:1]
             type_ = others[0] if len(others) == 1 else others
         if type(type_) is int:
-            type_ = (self.names or {}).get(str(type_), type_)
+            type_ = (self.reading.labels or {}).get(str(type_), type_)
         if not isinstance(type_, str) or not schemes.is_visible(type_.strip()):
             advice = "; name integer types with `labels=`" if type(type_) is int else ""
             raise CorpusError(f"{span.place}: expected a span's type, got {shown(type_)}{advice}")
-        self._types.add(type_.strip())
         return type_.strip()
-
-
-class Documents(SpanData):
-    def drafts(self) -> Iterator[Draft]:
-        for number, record in self.request.records:
-            place, x = f"{self.source.name}:{number}", record.get(Document)
-            if x is None:
-                raise CorpusError(f"{place}: expected a Document like the first")
-            sides = [x.spans] + [x.predicted] * (x.predicted is not None)
-            found = [Side([Written(place, *y) for y in side], is_exact=True) for side in sides]
-            yield Draft(x.text, place, found, x.record, x.line, x.tokens)
 
 
 def positions(text: str, unit: str) -> Sequence[int]:
     """The code point at each offset in this unit, or -1 in the middle of one."""
     if unit == UTF_16 and not text.isascii() and max(text) > "\uffff":
         units = ((i, -1) if x > "\uffff" else (i,) for i, x in enumerate(text))
-        return [*chain.from_iterable(units), len(text)]
+        return (*chain.from_iterable(units), len(text))
     if unit == "graphemes" and ("\r" in text or not text.isascii()):
         import unicode_segmentation_rs
 
-        return [0, *accumulate(map(len, unicode_segmentation_rs.graphemes(text, True)))]
+        if len(found := unicode_segmentation_rs.graphemes(text, True)) < len(text):
+            return (0, *accumulate(map(len, found)))
     return range(len(text) + 1)
 
 
@@ -234,7 +203,7 @@ def _is_quoted(covered: str, quotes: Sequence[str]) -> bool:
 
 
 def _cuts(text: str, edge: int) -> bool:
-    """Whether the edge parts two letters of a script that has capitals, and so spaces."""
+    """Whether the edge is between two letters of a script that has capitals, and so spaces."""
     a, b = text[edge - 1 : edge], text[edge : edge + 1]
     return a.lower() != a.upper() and b.lower() != b.upper()
 
@@ -246,7 +215,7 @@ def _is_whole(text: str, start: int, end: int) -> bool:
 
 
 def _bounds(text: str, spans: list[Written], table: Sequence[int], inclusive: bool) -> Bounds | str:
-    """The spans' code points by one reading, or why it does not fit."""
+    """The spans' code points by one way of counting, or why it does not fit."""
     bounds = []
     for place, start, end, _, quote, _ in spans:
         if type(start) is not int or type(end) is not int:

@@ -1,21 +1,29 @@
-"""The one way out, into columns, CSV or JSON Lines."""
+"""The one way out: new columns, CSV or JSON Lines, or a file's own lines with other tags."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable
-from itertools import repeat
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from seqlabel_fast.corpus._columns import COMMENT_MARKS, FORMULA
-from seqlabel_fast.corpus._document import Record, Sentence
-from seqlabel_fast.corpus._records import JSON_SUFFIXES, USUAL_KEYS
-from seqlabel_fast.corpus._source import CorpusError, shown, suffix_of
-from seqlabel_fast.corpus._span_records import is_prediction
+from ._columns import COMMENT_MARKS, FORMULA
+from ._document import NO_TOKEN, Record, Sentence
+from ._formats import parse
+from ._reading import NO_LABEL, PROBABILITY, Reading
+from ._records import JSON_SUFFIXES, USUAL_KEYS
+from ._source import CorpusError, Line, shown, suffix_of
+from ._spans import in_form
+
+Change = Callable[[list[str]], list[str]]
 
 _WRITABLE = ("columns", "csv", "jsonl")
+_TABLES = ("columns", "csv", "conllu")
 _SUFFIXES = {
     **dict.fromkeys(JSON_SUFFIXES, "jsonl"),
     **{".csv": "csv", ".conllu": "conllu", ".parquet": "parquet", ".ann": "brat"},
@@ -83,6 +91,53 @@ class Writer:
             )
 
 
+def rewritten(
+    reading: Reading, change: Change, format: str | None, *, in_place: bool = False
+) -> Iterator[str]:
+    """The file's text in pieces. Unless `in_place`, with no byte-order marks and with LF."""
+    seen, writer = deque[Line](), None
+
+    def take(stop: float) -> Iterator[Line]:
+        while seen and seen[0][0] < stop:
+            number, line, raw = seen.popleft()
+            yield number, line, raw if in_place else f"{line}\n"
+
+    for sentence in in_form(reading, parse(reading, seen), "tags"):
+        tags = change(sentence.tags or [])
+        if reading.locate and format in (None, reading.layout):
+            for number, row in groupby(zip(sentence.lines, tags, strict=True), itemgetter(0)):
+                yield from map(itemgetter(2), take(number))
+                lines = list(take(number + reading.heights.pop(number, 1)))
+                yield _retagged(lines, reading.locate(lines), row, reading.layout == "jsonl")
+            continue
+        if in_place:
+            raise reading.refusal("tokens and tags cannot replace this file; choose another output")
+        if sentence.tokens[0] == NO_TOKEN:
+            raise reading.refusal("the file holds only tags; pass `token_file=`")
+        if not writer and reading.layout in _TABLES and (more := reading.usual_width() - 2) > 0:
+            what = f"only the tokens and their tags are written as {format}; columns left out"
+            reading.leave_out(f"{reading.name}:1", what, more)
+        seen.clear()
+        writer = writer or Writer(format, reading.name)
+        yield writer.text([replace(sentence, tags=tags)])
+    yield from map(itemgetter(2), () if writer else take(float("inf")))
+
+
+def _retagged(
+    lines: list[Line], places: Iterable[tuple[int, int]], tags: Iterable[Any], is_json: bool
+) -> str:
+    text, pieces, copied = "".join(map(itemgetter(2), lines)), [], 0
+    labelled = (x for x in places if text[slice(*x)].strip('"') != NO_LABEL)
+    for (start, end), (_, tag) in zip(labelled, tags, strict=False):
+        old = text[start:end]
+        new = tag + "".join(PROBABILITY.findall(old.strip('"')))
+        if is_json:  # one that stays keeps its escapes
+            new = old if json.loads(old) == new else json.dumps(new, ensure_ascii=False)
+        pieces += [text[copied:start], new]
+        copied = end
+    return "".join([*pieces, text[copied:]])
+
+
 def format_of(path: Path | None) -> str | None:
     """The format that a file of this name is expected to be written in."""
     return _SUFFIXES.get(suffix_of(path))
@@ -91,12 +146,6 @@ def format_of(path: Path | None) -> str | None:
 def json_line(record: Record) -> str:
     text = json.dumps(record, ensure_ascii=False, default=str)
     return _ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
-def with_annotation(record: Record, entities: list[Record], tokens: list[Record]) -> Record:
-    """What `annotate` writes. It replaces nothing but its own earlier predictions."""
-    new = {"entities": entities, "tokens": tokens}
-    return record | new if is_prediction(record) else _with_keys(record, new)
 
 
 def _with_keys(record: Record, new: Record) -> Record:

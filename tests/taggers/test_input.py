@@ -40,7 +40,7 @@ def test_characters_that_are_parted_already_need_no_format(seqlabel, characters,
 def test_running_text_for_a_model_of_words_is_refused(tag, text):
     status, out, error = tag(text)
     assert (status, out) == (1, "")
-    assert "part its words with spaces" in error
+    assert "separate its words with spaces" in error
     assert tag(text, "--format", "text")[:2] == (1, "")
     among_words = tag("Ana left Oslo today\n" * 9 + text)
     assert among_words.status == 1

@@ -1,13 +1,14 @@
 import gzip
 import io
 import json
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, Reader, Sentence, read_texts
+from seqlabel_fast.corpus import NO_TOKEN, CorpusError, Reader, Sentence, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
 
@@ -204,19 +205,15 @@ def test_names_tell_gold_tags_from_predicted_ones(text):
     [
         ("a O\nb\nc O\n", {}, ":2: expected 2 columns .* got 1"),
         ("a O\nb O x\nc O\n", {}, ":2: expected 2 columns .* got 3"),
-        ("a\tO\nNew York\nc\tO\n", {}, ":2: expected 2 columns parted by tabs"),
+        ("a\tO\nNew York\nc\tO\n", {}, ":2: expected 2 columns separated by tabs"),
         ("a O\n\n#tag\nc O\n", {}, ":3: expected 2 columns"),
         ("a -X- _ O\nb -X- _\nc -X- _ O\n", {}, ":2: expected 4 columns"),
         ("a\tO\n\u3000\nc\tO\n", {}, ":2: expected 2 columns"),
-        ("a\t_\tO\n\t_\tO\n\t_\tO\n", {}, ":1: the tokens' column is mostly empty"),
+        ("a\t_\tO\n\t_\tO\n\t_\tO\n", {}, ":1: the column of the tokens .* is mostly empty"),
         ("My news corpus\n\na O\nb O\n", {}, ":1: .*title"),
         ("My corpus\na B-X\nb O\n", {}, ":1: .*title"),
         ("Training data\n\na DET\nb NOUN\n", {}, ":1: .*title"),
-        (
-            "sentence,tags\nMira sings,B-X O\n",
-            {"format": "columns"},
-            ":1: expected different columns",
-        ),
+        ("sentence,tags\nMira sings,B-X O\n", {"format": "columns"}, ":2: expected one tag"),
         ("B-X a\nO b\n", {}, ":1: the tokens look like tags"),
         ("a|O\n", {}, ":1: .*`delimiter=`"),
         ("a O\n", {"tag_column": 3}, ":1: there is no column 3"),
@@ -228,11 +225,11 @@ def test_names_tell_gold_tags_from_predicted_ones(text):
         ("a O\n".encode("utf-16-le"), {}, ":1: .*`encoding=`"),
         ("a O\n".encode("utf-16-le"), {"encoding": "utf-16"}, ":1: .*`encoding=`"),
         ("a b\n", {"format": "text"}, "hold none"),
-        (CONLLU + "3\ta\t_\n", {}, ":5: expected CoNLL-U's 10 columns, got 3"),
+        (CONLLU + "3\ta\t_\n", {}, ":5: expected CoNLL-U's 10 columns"),
         (CONLLU * 2, {}, ":6: expected a blank line"),
         ("Title\n" + CONLLU, {}, ":1: .*title"),
         (CONLLU.replace("DET", "_"), {}, ":3: expected a UPOS tag"),
-        (CONLLU, {"tag_column": "misc"}, ":2: the MISC column holds only '_'"),
+        (CONLLU, {"tag_column": "misc"}, ":1: MISC holds only '_'"),
         ('{"tokens": ["a"], "tags": []}', {}, ":1: got 1 tokens but 0 'tags'"),
         ('{"tokens": ["a"], "tags": [1]}', {}, ":1: .*`labels=`"),
         ('{"tokens": ["a"], "tags": [-1]}', {"labels": ["O"]}, ":1: .*from 0 to 0"),
@@ -479,3 +476,22 @@ def test_a_changed_sentence_keeps_its_features_and_its_record():
     (paired,) = reader.read_pair(stream(text), stream(text))
     changed = replace(paired, tags=["B-X"])
     assert (changed.features, changed.record["pos"]) == ([{"pos": "DT"}], ["DT"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\tB-X\n\tO\n",
+        "\tNNP\tB-X\n\tVBZ\tO\n",
+        ",B-X,B-X\n,O,O\n",
+        "1\t\tNNP\tB-X\n2\t\tVBZ\tO\n",
+        "id,text,label\n1,,B-X\n1,,O\n",
+        "kata,pos,label\n,NNP,B-X\n,VBZ,O\n",
+        ",B-X O\n,O O\n",
+    ],
+)
+@pytest.mark.parametrize("method", ["read", "read_tokens"])
+def test_tags_never_take_the_place_of_an_empty_column_of_tokens(text, method):
+    with suppress(CorpusError):
+        sentences = list(getattr(Reader(), method)(stream(text)))
+        assert {token for x in sentences for token in x.tokens} == {NO_TOKEN}

@@ -129,7 +129,7 @@ def test_ids_part_the_sentences_of_files_that_were_joined_with_a_blank_line():
 
 def test_a_column_of_whole_sentences_is_refused():
     text = "id,text\n1,Mira sings\n2,Rome is big\n"
-    with pytest.raises(CorpusError, match="look like whole sentences"):
+    with pytest.raises(CorpusError, match="look like sentences"):
         list(Reader().read_tokens(stream(text)))
 
 
@@ -265,7 +265,7 @@ def test_tags_alone_take_their_words_from_another_file(text):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("a b\nc\n", ":2: got 2 tags for the 1 words"), ("a b\n", ":2: .*ends before these tags")],
+    [("a b\nc\n", ":2: got 2 tags for the 1 words"), ("a b\n", ":2: got 2 tags .* ends")],
 )
 def test_words_that_do_not_fit_their_tags_are_refused(words, message):
     with pytest.raises(CorpusError, match=message):
@@ -359,7 +359,7 @@ def test_conllu_plus_names_its_columns():
     text = PLUS.format("ID LEMMA FORM UPOS X:NE") + "1\tm\tMira\tPROPN\tB-PER\n"
     assert read(text) == read(text, tag_column="x:ne") == [(["Mira"], ["B-PER"])]
     two = PLUS.format("FORM NE LEMMA UPOS") + "Mira\tB-PER\tm\tX\n"
-    with pytest.raises(CorpusError, match=r"'ne', 'upos'.*`tag_column=`"):
+    with pytest.raises(CorpusError, match=r"span tags.*`tag_column=`"):
         read(two)
     assert read(two, tag_column="ne") == read(text)
     scored = stream(PLUS.format("FORM GOLD PRED") + "Mira\tB-PER\tO\n")
@@ -399,10 +399,10 @@ def test_features_come_from_conllu_and_may_be_empty():
     assert sentence.features == [{"3": ""}, {"3": "city"}, {"3": ""}]
 
 
-@pytest.mark.parametrize(("text", "format"), [("a O\nb O\n", None), ("a b\n", "text")])
+@pytest.mark.parametrize(("text", "format"), [("a\nb\n", None), ("a b\n", "text")])
 def test_a_file_that_lacks_its_feature_columns_is_refused(text, format):
     with pytest.raises(CorpusError, match="column"):
-        list(Reader(feature_columns=[2], format=format).read(stream(text)))
+        list(Reader(feature_columns=[2], format=format).read_tokens(stream(text)))
 
 
 def test_several_files_are_read_in_turn_each_in_its_format():

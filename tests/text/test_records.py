@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from seqlabel_fast.corpus import CorpusError, Reader, Sentence, Writer, read_texts, with_annotation
+from seqlabel_fast.corpus import CorpusError, Reader, Sentence, Writer, read_texts
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
@@ -97,16 +97,6 @@ def test_parquet_brings_its_class_names(tmp_path):
     assert pairs(Reader().read(path)) == read(path.read_bytes()) == EXPECTED
     with pytest.raises(CorpusError, match="as Parquet"):
         read(path.read_bytes()[:-9])
-
-
-def test_annotating_again_replaces_only_predictions():
-    found = [{"start": 0, "end": 1, "type": "X", "confidence": 1}]
-    for gold in ([], [[0, 1, "Y"]]):
-        once = with_annotation({"text": "a", "entities": gold}, [], found)
-        assert with_annotation(once, found, found) == {**once, "entities": found}
-        assert once["input_entities"] == gold
-    edited = with_annotation({**once, "entities": [[0, 1, "Z"]]}, found, found)
-    assert (edited["input_entities"], edited["input_input_entities"]) == (gold, [[0, 1, "Z"]])
 
 
 @pytest.mark.parametrize(

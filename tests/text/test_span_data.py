@@ -299,8 +299,9 @@ def test_webanno_gives_its_tokens_and_the_spans_of_one_feature():
 def test_label_studio_gives_its_ground_truth_and_the_chosen_layer():
     assert read(lines(task(annotation(ground_truth=True), annotation([])))) == SENTENCES
     result = annotation()["result"] + annotation([[9, 13, "VERB"]], "pos")["result"]
-    with pytest.warns(CorpusWarning, match="from_name is not 'label'"):
-        assert read(lines(task({"result": result})), tag_column="label") == SENTENCES
+    assert read(lines(task({"result": result})), tag_column="label") == SENTENCES
+    with pytest.raises(CorpusError, match=r"from_name of \['label', 'pos'\]"):
+        read(lines(task({"result": result})), tag_column="ner")
 
 
 def test_label_studio_quotes_a_line_break_as_two_characters():
@@ -309,7 +310,7 @@ def test_label_studio_quotes_a_line_break_as_two_characters():
 
 
 def test_an_array_on_one_line_may_pass_the_limit_of_other_lines(monkeypatch):
-    monkeypatch.setattr("seqlabel_fast.corpus._source.MAX_LINE_BYTES", 100)
+    monkeypatch.setattr("seqlabel_fast.corpus._source._MAX_LINE_BYTES", 100)
     assert read(EXPORTS["Label Studio"]) == SENTENCES
     monkeypatch.setattr("seqlabel_fast.corpus._source._MAX_ARRAY_CHARACTERS", 200)
     with pytest.raises(CorpusError, match=r":1: .*256 MB"):
@@ -376,19 +377,20 @@ def test_brat_is_read_by_either_file_or_by_its_folder(brat):
     assert [(x.tokens, x.tags) for x in Reader().read(path.parent)] == [*SENTENCES, (["Hi"], ["O"])]
 
 
-def test_brats_fragments_join_over_a_line_break_and_else_stand_alone(brat):
+def test_brats_fragments_join_over_a_line_break_and_stand_alone_only_if_asked(brat):
     path = brat("T1\tLOC 0 3;5 9\tNew York\n", "New\r\nYork")
     assert entities(Reader().read(path)) == [("New York", "LOC")]
     path = brat("T1\tLOC 0 4;14 18\tEast Asia\n", "East and West Asia")
-    with pytest.warns(CorpusWarning, match="a.ann:1: discontinuous spans.*: 1"):
-        assert entities(Reader().read(path)) == [("East", "LOC"), ("Asia", "LOC")]
+    with pytest.raises(CorpusError, match=r"a.ann:1: .*discontinuous.*`split_fragments=True`"):
+        list(Reader().read(path))
+    assert entities(Reader(split_fragments=True).read(path)) == [("East", "LOC"), ("Asia", "LOC")]
 
 
 @pytest.mark.parametrize(
     ("annotations", "message"),
     [
         ("\nT1\tPER 0 4\tMira\n", "a.ann:2: the span quotes 'Mira'.*each CR"),
-        ("T1\tPER 3 7;8 99\tMira\n", "a.ann:1: expected offsets"),
+        ("T1\tPER 3 7;8 99\tMira b\n", "a.ann:1: expected offsets"),
         ("T1\tPER 3\tMira\n", "a.ann:1: expected a line such as"),
     ],
 )
@@ -468,3 +470,9 @@ def test_documents_made_in_memory_are_pickled_and_read():
     assert [(x.tokens, x.tags) for x in Reader().read(iter([document]))] == SENTENCES
     with pytest.raises(ValueError, match="start < end <= 2"):
         Document("Hi", [(0, 3, "X")])
+
+
+def test_io_may_not_merge_neighbours():
+    assert read(doccano("a b", [[0, 3, "X"]]), scheme="IO") == [(["a", "b"], ["I-X", "I-X"])]
+    with pytest.raises(CorpusError, match=r":1: IO would merge.*`scheme=`"):
+        read(doccano("a b", [[0, 1, "X"], [2, 3, "X"]]), scheme="IO")
