@@ -1,4 +1,4 @@
-"""Tag schemes: which moves they allow, which spans they mark, and how to go between them.
+"""Tag schemes: which transitions they allow, which spans they mark, and how to go between them.
 
 A label is a prefix and a type (``B-PER`` or ``B_PER``), a prefix alone (``B``), or has no prefix
 (``O``, ``<pad>``, ``NOUN``) and then lies outside every span. The exception is a set of bare types
@@ -49,37 +49,23 @@ class Moves(NamedTuple):
     end: list[bool]
 
 
-class _Prefixes(NamedTuple):
-    """What a scheme writes at each place in a span."""
-
-    first: str
-    middle: str
-    last: str
-    alone: str
-
-
-# Detection takes the first that fits. IOB1 has the prefixes of BIO, so it is never detected.
+# The prefixes of a span's first, middle and last token, and of a span of one token. Detection takes
+# the first scheme that fits. IOB1 has the prefixes of BIO, so it is never detected.
 _PREFIXES = {
-    "IO": _Prefixes(*"IIII"),
-    "BIO": _Prefixes(*"BIIB"),
-    "IOB1": _Prefixes(*"IIII"),
-    "BIOES": _Prefixes(*"BIES"),
-    "BILOU": _Prefixes(*"BILU"),
-    "BMES": _Prefixes(*"BMES"),
-    "BIS": _Prefixes(*"BIIS"),
+    "IO": "IIII",
+    "BIO": "BIIB",
+    "IOB1": "IIII",
+    "BIOES": "BIES",
+    "BILOU": "BILU",
+    "BMES": "BMES",
+    "BIS": "BIIS",
 }
-_ALIASES = {
-    "IOB2": "BIO",
-    "IOBES": "BIOES",
-    "BIOUL": "BILOU",
-    "BMEOS": "BMES",
-    "BMESO": "BMES",
-    "BIOS": "BIS",
-}
+_ALIASES = {"IOB2": "BIO", "IOBES": "BIOES", "BIOUL": "BILOU", "BIOS": "BIS"}
+_ALIASES |= {"BMEOS": "BMES", "BMESO": "BMES"}
 SCHEMES = tuple(_PREFIXES)
 
-_OPENERS = frozenset("BSU")  # always begin a span
-_CLOSERS = frozenset("ELSU")  # always end one
+_OPEN = frozenset("BIM")  # a span may go on after these
+_INNER = frozenset("IMEL")  # and these may join the span before them
 _PREFIXED = re.compile(r"([BIESMLU])(?:[-_](.+))?", re.DOTALL)
 # Q-PER, b-per, B-, B.PER, i_per, PER-B
 _MISSPELT = re.compile(r"[A-Za-z][-\u2010-\u2015].*|[BIbi][_.:/].*|.+[-_][BI]", re.DOTALL)
@@ -121,7 +107,7 @@ def detect_scheme(labels: Iterable[str], scheme: str | None = None) -> str | Non
 
 
 def allowed_moves(labels: Sequence[str], scheme: str | None = None) -> Moves:
-    """The legal starts (K), steps (K, K) and ends (K) among K labels, given in order of their ids.
+    """The legal starts (K), transitions (K, K) and ends (K) of K labels in the order of their ids.
 
     Raises `LabelError` for a label that no legal sequence can hold, such as BIO's ``I-X`` without
     a ``B-X``: a constrained model could never predict it.
@@ -131,9 +117,8 @@ def allowed_moves(labels: Sequence[str], scheme: str | None = None) -> Moves:
     """
     check_label_list(labels)
     label_set = LabelSet(tuple(labels), detect_scheme(labels, scheme))
-    moves = label_set.moves()
     label_set.check_usable()
-    return moves
+    return label_set.moves()
 
 
 def spans(tags: Sequence[str], *, strict: str | None = None) -> list[Span]:
@@ -168,15 +153,14 @@ def spans(tags: Sequence[str], *, strict: str | None = None) -> list[Span]:
 def convert(tags: Sequence[str], scheme: str) -> list[str]:
     """Write one sentence's spans in `scheme`. Converting to the tags' own scheme repairs them.
 
-    Labels with no prefix stay as they are. IO cannot part neighbouring spans of one type.
+    Labels with no prefix stay as they are. IO cannot separate neighbouring spans of one type.
 
     >>> convert(["I-PER", "I-PER", "O", "B-LOC"], "BIOES")
     ['B-PER', 'E-PER', 'O', 'S-LOC']
     """
     scheme = scheme_name(scheme)
-    first, middle, last, alone = _PREFIXES[scheme]
-    converted = list(tags)
-    previous = None
+    first, middle, last, alone = tuple(_PREFIXES[scheme])
+    converted, previous = list(tags), None
     for type_, start, stop in spans(tags):
         prefixes = alone if stop - start == 1 else first + middle * (stop - start - 2) + last
         if scheme == "IOB1" and previous == (type_, start):
@@ -228,34 +212,47 @@ class LabelSet:
 
     def moves(self) -> Moves:
         """A stored model must open even with a label that it never gives, so none is refused."""
-        _check_distinct(self.names)
         labels, scheme = self.names, self.scheme or "IO"  # which forbids nothing
+        if not labels:
+            raise LabelError("expected at least one label, got none")
+        if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+            raise LabelError(f"expected each label once, but {listed(repeated)} repeat", repeated)
         by_type: dict[str, list[int]] = {}
         for index, label in enumerate(labels):
             by_type.setdefault(type_of(label), []).append(index)
-        # A step into another type depends on the two prefixes alone.
+        # A transition into another type depends on the two prefixes alone.
         into_others = {
             prefix: [_may_follow(f"{prefix}-\0", label, scheme) for label in labels]
             for prefix in {_split(label)[0] for label in labels}
         }
         transitions = [into_others[_split(label)[0]].copy() for label in labels]
         for previous, row in zip(labels, transitions, strict=True):
-            for index in (
-                by_type[type_of(previous)] if scheme != "IO" and has_prefix(previous) else ()
-            ):
+            for index in by_type[type_of(previous)] if has_prefix(previous) else ():
                 row[index] = _may_follow(previous, labels[index], scheme)
         start = [_may_follow("O", label, scheme) for label in labels]
         return Moves(transitions, start, [_may_follow(label, "O", scheme) for label in labels])
 
     def check_usable(self) -> None:
-        if self.scheme is not None:
-            _check_usable(self.marks, self.scheme)
+        """Refuse labels of a type whose spans cannot begin or end: they are never decoded."""
+        first, _, last, alone = tuple(_PREFIXES[self.scheme or "IO"])
+        needed, present = {first} if first == alone else {first, last}, {*map(_split, self.marks)}
+        lacking = {
+            label: [x + label[1:] for x in sorted(needed) if (x, type_of(label)) not in present]
+            for label in self.marks
+            if self.scheme and _split(label)[0] not in ("", alone)
+        }
+        if unusable := [label for label in lacking if lacking[label]]:
+            more = listed(list(dict.fromkeys(x for y in lacking.values() for x in y)))
+            other = "IOB1, if a span may open with I" if self.scheme == "BIO" else "another scheme"
+            raise LabelError(
+                f"no legal {self.scheme} sequence can hold {listed(unusable)}, so a constrained "
+                f"model would never predict them. Add {more} to the labels, or name {other}",
+                unusable,
+            )
 
 
 def scheme_name(scheme: str) -> str:
-    name = str(scheme).upper()
-    name = _ALIASES.get(name, name)
-    if name not in SCHEMES:
+    if (name := _ALIASES.get(str(scheme).upper(), str(scheme).upper())) not in SCHEMES:
         raise ValueError(f"unknown scheme {scheme!r}: expected one of {', '.join(SCHEMES)}")
     return name
 
@@ -338,11 +335,8 @@ def marks_spans(labels: Collection[str]) -> bool:
 
 def check_spelling(labels: Iterable[str]) -> None:
     if misspelt := [x for x in labels if not has_prefix(x) and _MISSPELT.fullmatch(x)]:
-        raise LabelError(
-            f"cannot read {listed(misspelt)}: expected a prefix (B, I, E, S, M, L or U), "
-            "a hyphen and a type, as in 'B-PER'",
-            misspelt,
-        )
+        expected = "a prefix (B, I, E, S, M, L or U), a hyphen and a type, as in 'B-PER'"
+        raise LabelError(f"cannot read {listed(misspelt)}: expected {expected}", misspelt)
 
 
 def misfits(labels: Iterable[str], scheme: str) -> list[str]:
@@ -351,71 +345,23 @@ def misfits(labels: Iterable[str], scheme: str) -> list[str]:
 
 
 def check_label_list(labels: Sequence[str]) -> None:
-    if isinstance(labels, str | Mapping | Set | Iterator) or not all(
-        isinstance(x, str) for x in labels
-    ):
+    is_list = not isinstance(labels, str | Mapping | Set | Iterator)
+    if not (is_list and all(isinstance(x, str) for x in labels)):
         raise TypeError(f"expected a list of strings in the order of their ids, got {labels!r}")
-
-
-def _check_distinct(labels: Sequence[str]) -> None:
-    if len(labels) == 0:
-        raise LabelError("expected at least one label, got none")
-    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        raise LabelError(f"expected each label once, but {listed(repeated)} repeat", repeated)
-
-
-def _check_usable(labels: Sequence[str], scheme: str) -> None:
-    """Refuse labels of a type whose spans cannot begin or cannot end: they are never decoded."""
-    first, _, last, alone = _PREFIXES[scheme]
-    needed = {first} if first == alone else {first, last}
-    present = {_split(label) for label in labels}
-    unusable = [
-        label
-        for label in labels
-        if _split(label)[0] not in ("", alone)
-        and any((prefix, type_of(label)) not in present for prefix in needed)
-    ]
-    if not unusable:
-        return
-    endings = {type_of(label): label[1:] for label in unusable}
-    lacking = [
-        prefix + ending
-        for type_, ending in endings.items()
-        for prefix in sorted(needed)
-        if (prefix, type_) not in present
-    ]
-    other = "IOB1, if a span may open with I" if scheme == "BIO" else "another scheme"
-    raise LabelError(
-        f"no legal {scheme} sequence can hold {listed(unusable)}, so a constrained model would "
-        f"never predict them. Add {listed(lacking)} to the labels, or name {other}",
-        unusable,
-    )
-
-
-def _is_open(label: str) -> bool:
-    """Whether the span that holds this label may go on after it."""
-    return has_prefix(label) and _split(label)[0] not in _CLOSERS
-
-
-def _is_inner(label: str) -> bool:
-    """Whether this label may join the span before it."""
-    return has_prefix(label) and _split(label)[0] not in _OPENERS
 
 
 def continues(previous: str, label: str) -> bool:
     """Whether two neighbouring labels lie in one span."""
-    return _is_inner(label) and _is_open(previous) and type_of(previous) == type_of(label)
+    (before, old), (prefix, new) = _split(previous), _split(label)
+    return prefix in _INNER and before in _OPEN and old == new
 
 
 def _may_follow(previous: str, label: str, scheme: str) -> bool:
-    if scheme == "IO":
-        return True
-    if scheme == "IOB1":
-        parts_neighbours = has_prefix(previous) and type_of(previous) == type_of(label)
-        return _split(label)[0] != "B" or parts_neighbours
-    if _is_inner(label):
-        return continues(previous, label)
-    return _split(previous)[0] in ("", _PREFIXES[scheme].last, _PREFIXES[scheme].alone)
+    (before, old), (prefix, new) = _split(previous), _split(label)
+    if scheme in ("IO", "IOB1"):  # whose B only separates neighbours of one type
+        return scheme == "IO" or prefix != "B" or bool(before and old == new)
+    is_closed = not before or before in _PREFIXES[scheme][2:]
+    return continues(previous, label) if prefix in _INNER else is_closed
 
 
 def well_formed(previous: str, first: str, last: str, scheme: str) -> bool:

@@ -1,24 +1,19 @@
 """`seqlabel convert`."""
 
-import warnings
+import codecs
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 import typer
 
 from seqlabel_fast import schemes
+from seqlabel_fast.cli import _output
 from seqlabel_fast.cli._failures import say
-from seqlabel_fast.cli._output import (
-    Output,
-    is_same_file,
-    is_stream,
-    open_output,
-    refuse_same_file,
-)
 from seqlabel_fast.cli._reading import with_reader
-from seqlabel_fast.corpus import Reader, format_of
+from seqlabel_fast.corpus import Reader, check_spelling, format_of, name_of, open_bytes
 
 
 @with_reader
@@ -32,7 +27,10 @@ def convert(
         str | None,
         typer.Option(metavar="NAME", help="The file's own: IO, if its types have no prefix."),
     ] = None,
-    output: Output = None,
+    merge_neighbours: Annotated[
+        bool, typer.Option("--merge-neighbours", help="Let IO join spans of one type that touch.")
+    ] = False,
+    output: _output.Output = None,
 ) -> None:
     """Rewrite a file's tags in another scheme, or repair them in their own.
 
@@ -40,50 +38,42 @@ def convert(
     asks for: .csv or .jsonl.
     """
     to, scheme = schemes.scheme_name(to), scheme and schemes.scheme_name(scheme)
-    if is_stream(output):  # --output may be the input, since it is replaced in one step
-        refuse_same_file(file, output, "the input")
-    counts: Counter[str] = Counter()
+    if _output.is_stream(output):  # any other may be the input, since it is replaced in one step
+        _output.refuse_same_file(file, output, "the input")
+    counts: Counter[bool] = Counter()  # the tags, by whether they change
 
     def change(tags: list[str]) -> list[str]:
-        prefixed = schemes.with_prefixes(tags, scheme)
-        converted = schemes.convert(prefixed, to)
-        counts["tags"] += len(tags)
-        counts["changed"] += sum(old != new for old, new in zip(tags, converted, strict=True))
-        if to == "IO":
-            counts["merged"] += len(schemes.spans(prefixed)) - len(schemes.spans(converted))
+        converted = schemes.convert(old := schemes.with_prefixes(tags, scheme), to)
+        if to == "IO" and not merge_neighbours and schemes.spans(old) != schemes.spans(converted):
+            cause = f"{name_of(file)}: IO would merge neighbouring spans of one type"
+            raise ValueError(f"{cause}; choose another scheme, or pass --merge-neighbours")
+        counts.update(map(str.__ne__, tags, converted))
         return converted
 
-    in_place = is_same_file(file, output)
     check = partial(schemes.detect_scheme, scheme=scheme) if scheme else _check
-    if in_place:
-        target, text = (
-            open_output(output, reader.encoding, ""),
-            reader.repair(file, change, check=check),
-        )
+    if _output.is_same_file(file, output):
+        reader = replace(reader, encoding=_exact(reader.encoding, str(output)))
+        with _output.open_output(output, reader.encoding, "") as stream:
+            stream.writelines(reader.repair(file, change, check=check))
     else:
-        lines = reader.rewrite(file, change, check=check, format=format_of(output))
-        target, text = open_output(output), (f"{line}\n" for line in lines)
-    with target as stream:
-        stream.writelines(text)
-        stream.flush()
-        if counts["merged"] and in_place:
-            raise ValueError(
-                f"{output}: IO would merge {counts['merged']} spans with their neighbours, "
-                "which cannot be undone; choose an output other than the input"
-            )
-    if counts["merged"]:
-        message = f"IO cannot part neighbours of one type, so {counts['merged']} spans were merged"
-        warnings.warn(message, stacklevel=1)
-    say(f"changed {counts['changed']} of {counts['tags']} tags")
+        with _output.open_output(output) as stream:
+            lines = reader.rewrite(file, change, check=check, format=format_of(output))
+            stream.writelines(f"{line}\n" for line in lines)
+            stream.flush()
+    say(f"changed {counts[True]} of {counts.total()} tags")
+
+
+def _exact(encoding: str, file: str) -> str:
+    """The codec that keeps a byte-order mark as text, so that it writes the bytes that it read."""
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    with open_bytes(file) as stream:
+        orders = [f"{name}-le", f"{name}-be"] if name in ("utf-16", "utf-32") else []
+        return next((x for x in orders if stream.peek(4).startswith("\ufeff".encode(x))), name)
 
 
 def _check(tags: Collection[str]) -> None:
-    if schemes.marks_spans(tags):
-        schemes.check_spelling(tags)
-    elif plain := schemes.plain_labels(tags):
-        raise schemes.LabelError(
-            f"expected tags such as 'B-PER', got plain ones: {schemes.listed(plain)}; "
-            "choose another column with --tag-column, or if they are types pass --scheme IO "
-            "or --single-tokens",
-            plain,
-        )
+    check_spelling(tags)
+    if not schemes.marks_spans(tags) and (plain := schemes.plain_labels(tags)):
+        cause = f"expected tags such as 'B-PER', got plain ones: {schemes.listed(plain)}"
+        advice = "see --tag-column, or if they are types pass --scheme IO or --single-tokens"
+        raise schemes.LabelError(f"{cause}; {advice}", plain)

@@ -3,19 +3,10 @@
 import re
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-from seqlabel_fast import schemes
-from seqlabel_fast.corpus import (
-    CorpusError,
-    CorpusWarning,
-    Document,
-    Reader,
-    Sentence,
-    name_of,
-    names_by_id,
-    shown,
-)
+from seqlabel_fast import corpus, schemes
+from seqlabel_fast.corpus import Document, Reader, Sentence, shown
 
 if TYPE_CHECKING:
     from seqlabel_fast.taggers import Tagger
@@ -32,6 +23,7 @@ _WITH_PUNCTUATION = re.compile(r'\w\w[,;:!?)"\u201d]+( |$)|(^| )[("\u201c]\w\w|[
 _RAW_SHARE = 4  # one sentence in so many has such a token
 _LONG_SENTENCE = 10_000  # tokens
 _ANNOTATE = "`seqlabel annotate` cuts raw text as the model's corpus was cut"
+_AS_IS = f"{_ANNOTATE}, and --format text takes these tokens as they are"
 
 
 class Input:
@@ -42,115 +34,77 @@ class Input:
 
     def sentences(self) -> Iterator[Sentence | Document]:
         """Gold tags are only passed on, so they may be spelt in any way, as raw ones are."""
-        numbers = names_by_id(self._reader.labels or ())
-        known = {*self._tagger.labels, *numbers}
+        known = {*self._tagger.labels, *corpus.names_by_id(self._reader.labels or ())}
         return self._reader.read_uncut(self._file, check=None, known_tags=known, flat=True)
 
     def check(self, chunk: list[Sentence]) -> None:
         """The first chunk shows the file's layout."""
         if self._is_first:
             self._is_first = False
-            if chunk[0].tags:
-                self._doubt_gold_tags(chunk)
             self._check_token_size(chunk)
-            self._check_feature_columns(chunk)
+            (self._doubt_gold_tags if chunk[0].tags else self._check_feature_columns)(chunk)
         if not (chunk[0].tags or chunk[0].record or self._reader.format):
             self._check_not_raw(chunk)
         longest = max(chunk, key=lambda sentence: len(sentence.tokens))
         if len(longest.tokens) > _LONG_SENTENCE:
             cause = f"a sentence of {len(longest.tokens)} tokens is tagged whole, in one batch"
-            self._warn(longest.lines[0], f"{cause}; part sentences with line breaks or blank lines")
-        for sentence in () if chunk[0].tags or chunk[0].record or self._is_cut else chunk:
-            if not self._reader.format and _RUNNING_TEXT.search(" ".join(sentence.tokens)):
-                at = next(i for i, x in enumerate(sentence.tokens) if _RUNNING_TEXT.search(x))
-                cause = f"{self._too_long(sentence.tokens[at])}; --format text takes it as it is"
-                raise self._error(sentence.lines[at], cause)
+            self._warn(longest.lines[0], f"{cause}; end sentences with line breaks or blank lines")
 
     def _check_not_raw(self, chunk: list[Sentence]) -> None:
-        lines = [x for x in chunk if x.lines[0] == x.lines[-1]]
-        raw = [x for x in lines if _WITH_PUNCTUATION.search(" ".join(x.tokens))]
-        if raw and _RAW_SHARE * len(raw) >= len(chunk):
-            cause = "this looks like raw text, whose punctuation stays on its words here"
-            advice = f"{_ANNOTATE}, and --format text takes these tokens as they are"
-            raise self._error(raw[0].lines[0], f"{cause}; {advice}")
+        texts = [(x.lines, " ".join(x.tokens)) for x in chunk]
+        raw = [x[0] for x, text in texts if x[0] == x[-1] and _WITH_PUNCTUATION.search(text)]
+        if _RAW_SHARE * len(raw) >= len(chunk):
+            self._refuse(raw[0], f"punctuation on words looks like raw text; {_AS_IS}")
+        for lines, text in () if self._is_cut else texts:
+            if found := _RUNNING_TEXT.search(text):
+                self._refuse(lines[0], f"{shown(found[0])} looks like running text; {_AS_IS}")
+
+    def _check_token_size(self, chunk: list[Sentence]) -> None:
+        from seqlabel_fast.taggers import MODELS
+
+        tagger, tokens = self._tagger, [x for sentence in chunk for x in sentence.tokens]
+        if self._is_cut and not tagger.by_character and tagger.name in MODELS:  # others do not say
+            self._refuse(chunk[0].lines[0], "the model learnt from words, and not from characters")
+        if tagger.by_character:
+            long = [x for x in tokens if x[1:] and tagger.segmenter.tokens(x)[1:]]
+            advice = "the model learnt from characters; pass --format chars, or else --characters"
+        else:
+            long = list(filter(_RUNNING_TEXT.search, tokens))
+            advice = "the model learnt from words; separate its words with spaces"
+        if not self._is_cut and 2 * len("".join(long)) > len("".join(tokens)):
+            line = next(x.lines[x.tokens.index(long[0])] for x in chunk if long[0] in x.tokens)
+            self._refuse(line, f"{shown(long[0])} is one token, but {advice}; {_ANNOTATE}")
 
     def _check_feature_columns(self, chunk: list[Sentence]) -> None:
         """In a labelled file that lacks a column, the gold tags take its place."""
         from seqlabel_fast.taggers import knows_any
 
-        labels = set(self._tagger.labels)
         rows = [features for sentence in chunk for features in sentence.features or ()]
-        if chunk[0].tags or not rows:
-            return
-        for known, given in zip(self._tagger.feature_columns, rows[0], strict=True):
+        for known, given in zip(
+            self._tagger.feature_columns, rows[0] if rows else (), strict=False
+        ):
             values = {row[given] for row in rows}
-            tags = (values & labels) - {"O"}
-            if (
-                2 * len(values & labels) > len(values)
-                and tags
-                and not knows_any(self._tagger, known, tags)
-            ):
-                raise self._error(
-                    chunk[0].lines[0],
-                    f"the feature column {given} holds tags, such as {shown(min(tags))}, and did "
-                    "not in training; add the column, or name its place with --feature-columns",
-                )
+            labels = values.intersection(self._tagger.labels)
+            tags = labels - {"O"} if 2 * len(labels) > len(values) else set()
+            if tags and not knows_any(self._tagger, known, tags):
+                cause = f"the feature column {given} holds tags, such as {shown(min(tags))}"
+                advice = "add the column, or name its place with --feature-columns"
+                self._refuse(chunk[0].lines[0], f"{cause}, and did not in training; {advice}")
 
     def _doubt_gold_tags(self, chunk: list[Sentence]) -> None:
         """A few unseen tags are usual, and count as errors."""
-        known = set(self._tagger.labels)
+        known, scheme = set(self._tagger.labels), self._tagger.scheme
         gold = [x for s in chunk for x in zip(s.tags or (), s.lines, strict=True) if x[0] != "O"]
         unseen = [(tag, line) for tag, line in gold if tag not in known]
         if 2 * len(unseen) <= len(gold):
-            scheme = self._tagger.scheme
             unseen = [x for x in unseen if scheme and schemes.misfits(x[:1], scheme)]
-        if unseen:
-            tag, line = unseen[0]
+        for tag, line in unseen[:1]:
+            cause = f"gold tags such as {shown(tag)} are of another kind than the model's"
             advice = "name them with --labels" if tag.isdecimal() else "see --tag-column"
-            self._warn(
-                line,
-                f"gold tags such as {shown(tag)} are of another kind than the model's "
-                f"({schemes.listed(self._tagger.labels[:3])}), so scores would mislead; {advice}",
-            )
-
-    def _check_token_size(self, chunk: list[Sentence]) -> None:
-        from seqlabel_fast.taggers import MODELS
-
-        tagger = self._tagger
-        if self._is_cut:
-            # Nothing says what somebody else's model learnt from.
-            if not tagger.by_character and tagger.name in MODELS:
-                cause = "the model learnt from words; give it those, and not characters"
-                raise self._error(chunk[0].lines[0], cause)
-            return
-        tokens = [
-            x for sentence in chunk for x in zip(sentence.tokens, sentence.lines, strict=True)
-        ]
-        long = [x for x in tokens if self._is_too_long(x[0])]
-        if 2 * sum(len(x) for x, _ in long) > sum(len(x) for x, _ in tokens):
-            token, line = long[0]
-            raise self._error(line, self._too_long(token))
-
-    def _is_too_long(self, token: str) -> bool:
-        if self._tagger.by_character:
-            return len(token) > 1 and len(self._tagger.segmenter.tokens(token)) > 1
-        return bool(_RUNNING_TEXT.search(token))
-
-    def _too_long(self, token: str) -> str:
-        if self._tagger.by_character:
-            advice = "the model learnt from characters; pass --format chars, or else --characters"
-        else:
-            advice = (
-                "looks like running text; separate its words with spaces, since the model learnt "
-                "from words (--format chars is for a model of characters)"
-            )
-        return f"{shown(token)} is read as one token, but {advice}; {_ANNOTATE}"
+            self._warn(line, f"{cause} ({schemes.listed(self._tagger.labels[:3])}); {advice}")
 
     def _warn(self, line: int, cause: str) -> None:
-        warnings.warn(self._place(line, cause), CorpusWarning, stacklevel=2)
+        warnings.warn(f"{corpus.name_of(self._file)}:{line}: {cause}", corpus.CorpusWarning, 2)
 
-    def _error(self, line: int, cause: str) -> CorpusError:
-        return CorpusError(self._place(line, cause))
-
-    def _place(self, line: int, cause: str) -> str:
-        return f"{name_of(self._file)}:{line}: {cause}"
+    def _refuse(self, line: int, cause: str) -> NoReturn:
+        raise corpus.CorpusError(f"{corpus.name_of(self._file)}:{line}: {cause}")

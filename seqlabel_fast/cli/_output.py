@@ -8,7 +8,6 @@ import shutil
 import signal
 import stat
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -36,7 +35,7 @@ def open_output(
         with path.open("a", encoding="utf-8") as stream:
             yield stream
     else:
-        with _exit_on_sigterm(), _replacing(path) as partial, partial.open("wb") as file:
+        with _replacing(path) as partial, partial.open("wb") as file:
             packed = gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else file
             with io.TextIOWrapper(packed, encoding, newline=newline) as text:
                 yield text
@@ -81,24 +80,14 @@ def _standard_output() -> AbstractContextManager[TextIO]:
 
 
 @contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """As from `timeout`. Left to itself it would end the process before any tidying up."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-@contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     with suppress(FileNotFoundError):  # a rename would not ask whether the file may be written
         os.close(os.open(path, os.O_WRONLY))
-    target = path.resolve()
+    target, before = path.resolve(), None
     partial = target.with_name(f".seqlabel-{os.getpid()}.partial")
+    # Left to itself, the signal from `timeout` would end the process before any tidying up.
+    with suppress(ValueError):  # outside the main thread
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield partial
         if target.exists():
@@ -110,3 +99,5 @@ def _replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

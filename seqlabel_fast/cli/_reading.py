@@ -1,11 +1,11 @@
 """The options of every command that reads a corpus, declared once."""
 
-import inspect
 import json
 import os
 import re
 from collections.abc import Callable
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +14,23 @@ import typer
 from seqlabel_fast.cli._output import refuse_same_file
 from seqlabel_fast.corpus import FORMATS, Reader, files_behind, names_by_id, shown
 
+# Each is a keyword of `Reader`, which has its default. With no metavar, it is a switch.
+_OPTIONS = {
+    "format": ("NAME", f"One of {', '.join(FORMATS)}."),
+    "encoding": ("NAME", "The input's encoding."),
+    "delimiter": ("TEXT", "What separates columns, if not tabs or spaces."),
+    "token_column": ("COLUMN", "A number from 1 or from -1, a name or a JSON key."),
+    "tag_column": ("COLUMN", "Likewise; in CoNLL-U xpos, upos+feats or misc:KEY."),
+    "sentence_column": ("COLUMN", "Ids that separate the sentences."),
+    "token_file": ("FILE", "The words of a file that has only tags."),
+    "labels": ("LIST", "Names of integer tags: O,B-PER,I-PER, a map or a file."),
+    "outside": ("TAG", "A tag to read as O."),
+    "single_tokens": ("", "Each tag with no prefix is an entity of one token."),
+    "offsets": ("UNIT", "code-points, utf-16 or graphemes; add +inclusive for such ends."),
+    "annotator": ("ID", "Whose annotations, of several; or last."),
+    "overlaps": ("RULE", "longest: of spans that overlap, only that becomes tags."),
+    "split_fragments": ("", "Each fragment of a discontinuous span is a span."),
+}
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "\\|": "|"}  # conlleval's -d is a pattern
 _JSON = re.compile(r"""\[\s*["']|\{""")  # Python's quotes too, to refuse them; but not [PAD]
 # A label with its id beside it, a comment, a code fence, or a piece of a quoted list.
@@ -38,112 +55,37 @@ def parse_columns(text: str | None) -> tuple[int | str, ...]:
     return tuple(parse_column(x.strip()) or 0 for x in text.split(",") if x.strip()) if text else ()
 
 
-def _make_reader(
-    format: Annotated[
-        str | None,
-        reading_option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}."),
-    ] = None,
-    encoding: Annotated[
-        str, reading_option("--encoding", metavar="NAME", help="The input's encoding.")
-    ] = "utf-8",
-    delimiter: Annotated[
-        str | None,
-        reading_option(
-            "--delimiter", "-d", metavar="TEXT", help="What parts columns, if not tabs or spaces."
-        ),
-    ] = None,
-    token_column: Annotated[
-        str | None,
-        reading_option(metavar="COLUMN", help="A number from 1 or from -1, a name or a JSON key."),
-    ] = None,
-    tag_column: Annotated[
-        str | None,
-        reading_option(metavar="COLUMN", help="Likewise; in CoNLL-U xpos, upos+feats or misc:KEY."),
-    ] = None,
-    sentence_column: Annotated[
-        str | None, reading_option(metavar="COLUMN", help="Ids that part the sentences.")
-    ] = None,
-    token_file: Annotated[
-        str | None, reading_option(metavar="FILE", help="The words of a file that has only tags.")
-    ] = None,
-    labels: Annotated[
-        str | None,
-        reading_option(
-            "--labels",
-            metavar="LIST",
-            help="Names of integer tags: O,B-PER,I-PER, a map or a file.",
-        ),
-    ] = None,
-    outside: Annotated[
-        str, reading_option("--outside", metavar="TAG", help="A tag to read as O.")
-    ] = "O",
-    single_tokens: Annotated[
-        bool,
-        reading_option(
-            "--single-tokens", metavar="", help="Each tag with no prefix is an entity of one token."
-        ),
-    ] = False,
-    offsets: Annotated[
-        str | None,
-        reading_option(
-            metavar="UNIT", help="code-points, utf-16 or graphemes; add +inclusive for such ends."
-        ),
-    ] = None,
-    annotator: Annotated[
-        str | None, reading_option(metavar="ID", help="Whose annotations, of several; or last.")
-    ] = None,
-    overlaps: Annotated[
-        str | None,
-        reading_option(metavar="RULE", help="longest: of spans that overlap, tag only that."),
-    ] = None,
-    split_fragments: Annotated[
-        bool,
-        reading_option("--split-fragments", metavar="", help="brat's fragments are a span each."),
-    ] = False,
-) -> Reader:
-    return Reader(
-        format=format,
-        encoding=encoding,
-        delimiter=_DELIMITER_NAMES.get(delimiter or "", delimiter),
-        token_column=parse_column(token_column),
-        tag_column=parse_column(tag_column),
-        sentence_column=parse_column(sentence_column),
-        token_file=token_file,
-        labels=None if labels is None else _parse_labels(labels),
-        outside=outside,
-        single_tokens=single_tokens,
-        offsets=offsets,
-        annotator=annotator,
-        overlaps=overlaps,
-        split_fragments=split_fragments,
-    )
-
-
 def with_reader(command: Callable[..., None]) -> Callable[..., None]:
     """Offer the reading options in place of the command's first parameter, a `Reader`."""
-    options = inspect.signature(_make_reader).parameters
-    _, *own = inspect.signature(command).parameters.values()
-    shared = [x for x in options.values() if x.name not in {y.name for y in own}]
-    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*own, *shared)]
+    _, *own = signature(command).parameters.values()
+    shared = [name for name in _OPTIONS if name not in {x.name for x in own}]
+    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*own, *map(_parameter, shared))]
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        if "output" in arguments:
-            _protect_inputs(arguments)
-        command(_make_reader(**{x.name: arguments.pop(x.name) for x in shared}), **arguments)
+        options = {name: arguments.pop(name) for name in shared}
+        if "output" in arguments:  # the command itself looks after its FILE
+            inputs = dict.fromkeys(map(str, files_behind(arguments["file"])), "the input")
+            inputs |= {options["labels"]: "the list of labels", options["token_file"]: "the words"}
+            for name in filter(None, inputs):
+                refuse_same_file(name, arguments["output"], inputs[name])
+        options |= {x: parse_column(options[x]) for x in shared if _OPTIONS[x][0] == "COLUMN"}
+        options["delimiter"] = _DELIMITER_NAMES.get(options["delimiter"], options["delimiter"])
+        if options["labels"] is not None:
+            options["labels"] = _parse_labels(options["labels"])
+        command(Reader(**options), **arguments)
 
-    vars(run)["__signature__"] = inspect.Signature(parameters)
+    vars(run)["__signature__"] = Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def _protect_inputs(arguments: dict[str, Any]) -> None:
-    """Those that the command's own FILE does not name."""
-    inputs = dict.fromkeys(map(str, files_behind(arguments["file"])), "the input")
-    inputs |= {arguments["labels"]: "the list of labels", arguments["token_file"]: "the words"}
-    for name, content in inputs.items():
-        if name:
-            refuse_same_file(name, arguments["output"], content)
+def _parameter(name: str) -> Parameter:
+    metavar, help = _OPTIONS[name]
+    flags = [f"--{name.replace('_', '-')}", *["-d"] * (name == "delimiter")]
+    option = reading_option(*flags, metavar=metavar, help=help)
+    kind = Annotated[str | None, option] if metavar else Annotated[bool, option]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(Reader, name), annotation=kind)
 
 
 def parse_labels(argument: str) -> list[str]:

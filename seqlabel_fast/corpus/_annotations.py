@@ -96,7 +96,7 @@ def span_records(
 
 def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterator[Text]:
     """The full JSON export: tasks, each with its data, annotations and predictions."""
-    options, used = reading.options, set()
+    options, used = reading.options, set[str]()
     # An export may list its predictions by their ids alone.
     lists = [task.get("predictions") for task in head]
     has_predictions = any(isinstance(x, list) and x and isinstance(x[0], dict) for x in lists)

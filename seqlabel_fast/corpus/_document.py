@@ -136,7 +136,7 @@ class Document:
 
 
 def _entities(spans: Iterable[Any], text: str) -> tuple[Entity, ...]:
-    found = {}
+    found: dict[Entity, None] = {}
     for span in spans:
         try:
             start, end, type_ = span

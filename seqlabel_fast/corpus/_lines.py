@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby, zip_longest
+from typing import Any
 
 from seqlabel_fast import schemes
 
@@ -60,7 +61,7 @@ def tags(reading: Reading) -> Iterator[Sentence]:
         return
     other = Source(reading.options.token_file, reading.encoding)
     with other.open():
-        both = zip_longest(tagged, _sentences(other.lines, is_column), fillvalue=([], []))
+        both: Any = zip_longest(tagged, _sentences(other.lines, is_column), fillvalue=([], []))
         for (lines, found), (theirs, tokens) in both:
             if len(found) != len(tokens):
                 place = f"at {other.name}:{theirs[0]}" if tokens else f"after {other.name} ends"

@@ -170,14 +170,14 @@ class Reading(Source):
             self._learn(columns, lines)
             return self.sentence(lines, tokens, columns, features)
         names = self.feature_names
-        rows = features and [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
+        rows = [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
         if tags and "" in tags[0]:  # positions with no label
             lists: list[Any] = [tokens, lines, rows, *tags]
             tokens, lines, rows, *tags = (list(compress(x, tags[0])) for x in lists)
         gold, predicted, *_ = *tags, None, None
         if predicted and "" in predicted:
             raise self.error(lines[predicted.index("")], "expected a prediction, got -100")
-        return Sentence(tokens, gold, predicted, lines, list(rows) or None)
+        return Sentence(tokens, gold, predicted, lines, rows or None)
 
     def leave_out(self, place: str, what: str, number: int = 1) -> None:
         first, total = self._losses.get(what, (place, 0))

@@ -27,8 +27,8 @@ _PAIR = re.compile(rf"\s*(\[\s*)?\[\s*({_STRING}\s*,\s*(\{{|\[\s*[\[{{\]])|\[\s*
 _ARRAY = re.compile(rf"\s*(\[\s*(\{{|\]|\[\s*({_STRING}\s*,\s*[\[{{]|\[|$)|$)|\{{\s*$)")
 _ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*'|(?<!\w)-?[0-9]+", re.DOTALL)
 _BETWEEN = re.compile(r"[\s,:]*")
-_TOKEN_KEYS = (*_names.TOKEN, "sentences?")
-_GOLD_KEYS = ("tags", _names.GOLD, f"{_names.TAG}|{_names.TASK}")
+_TOKEN_KEYS: tuple[str, ...] = (*_names.TOKEN, "sentences?")
+_GOLD_KEYS: tuple[str, ...] = ("tags", _names.GOLD, f"{_names.TAG}|{_names.TASK}")
 
 
 def is_json(source: Source, head: list[Line]) -> bool:

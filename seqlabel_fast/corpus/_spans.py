@@ -153,7 +153,8 @@ class _Offsets:
 
     def entities(self, text: str, spans: list[Written]) -> list[Entity]:
         entities = []
-        for span, (start, end) in zip(spans, spans and self._decided(text, spans), strict=True):
+        bounds = self._decided(text, spans) if spans else []
+        for span, (start, end) in zip(spans, bounds, strict=True):
             covered = text[start:end]
             if not (self.named or span.quote is not None or _is_quoted(covered, span.strings)):
                 edges = covered[:1] + text[end : end + 1]

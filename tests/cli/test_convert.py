@@ -19,8 +19,25 @@ def test_quoted_rows_stay_readable(seqlabel):
     assert result.out == 'a,O\n"b,""c",B-X\n'
 
 
-def test_io_warns_of_the_spans_that_it_merges(seqlabel):
-    assert "1 spans were merged" in seqlabel("convert", "-", "--to", "IO", stdin=BIOES).err
+def test_io_merges_neighbours_only_if_asked(seqlabel):
+    result = seqlabel("convert", "-", "--to", "IO", stdin=BIOES)
+    assert (result.status, "--merge-neighbours" in result.err) == (1, True)
+    result = seqlabel("convert", "-", "--to", "IO", "--merge-neighbours", stdin=BIOES)
+    assert result == (0, IOB1.replace("B-", "I-"), "seqlabel: changed 3 of 3 tags\n")
+
+
+def test_spans_that_overlap_are_dropped_only_if_asked(seqlabel):
+    text = '{"text": "Oslo Bank", "label": [[0, 9, "ORG"], [0, 4, "LOC"]]}'
+    assert "pass --overlaps longest" in seqlabel("convert", "a", "--to", "BIO", a=text).err
+    result = seqlabel("convert", "a", "--to", "BIO", "--overlaps", "longest")
+    assert result.out == "Oslo\tB-ORG\nBank\tI-ORG\n\n"
+
+
+@pytest.mark.parametrize("codec", ["utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le"])
+def test_repairing_in_place_keeps_the_byte_order(seqlabel, codec):
+    Path("a").write_bytes("\ufeffé I-X\r\n".encode(codec))
+    seqlabel("convert", "a", "--to", "BIO", "--encoding", codec[:-3], "--output", "a")
+    assert Path("a").read_bytes() == "\ufeffé B-X\r\n".encode(codec)
 
 
 @pytest.mark.slow
@@ -55,7 +72,7 @@ def test_an_unwritable_output_is_named(seqlabel):
 def test_spans_are_not_merged_in_the_only_copy(seqlabel):
     result = seqlabel("convert", "a", "--to", "IO", "--output", "a", a=BIOES)
     assert (result.status, Path("a").read_text()) == (1, BIOES)
-    assert "IO would merge 1 spans" in result.err
+    assert "IO would merge" in result.err
 
 
 def test_a_fault_in_a_json_list_of_labels_names_its_line(seqlabel):
@@ -151,3 +168,8 @@ def test_an_output_is_not_named_for_another_format(seqlabel, name):
 def test_another_tag_may_stand_for_o(seqlabel):
     assert "--outside" in seqlabel("convert", "a", "--to", "BIO", a="a B-X\nb 0\n").err
     assert seqlabel("convert", "a", "--to", "BIO", "--outside", "0").out == "a B-X\nb O\n"
+
+
+def test_repairing_in_place_adds_no_byte_order_mark(seqlabel):
+    seqlabel("convert", "a", "--to", "BIO", "--encoding", "utf-8-sig", "--output", "a", a="a I-X")
+    assert Path("a").read_bytes() == b"a B-X"
