@@ -163,7 +163,8 @@ class Columns:
         is_ours = self.splitter.quoted and _OUR_HEADER.fullmatch(",".join(self.names))
         is_plain = self.splitter.quoted or reading.options.format
         may_nest = self.has_spans and reading.need is not Need.PREDICTED_TAGS
-        rivals = {x: Counter[tuple[str, str]]() for x in self.rivals if may_nest}
+        entities = [x for x in self.rivals if not any(map(_PHRASE.fullmatch, self.columns[x]))]
+        rivals = {x: Counter[tuple[str, str]]() for x in entities if may_nest}
         title = self._title()
         for lines, rows in self._blocks():
             columns: list[Sequence[str]] = list(zip(*rows, strict=True))
@@ -318,14 +319,11 @@ def _number(field: str) -> int:
 
 
 def _is_nested(pairs: Counter[tuple[str, str]]) -> bool:
-    """Whether our entities are fewer than the other column's, and lie inside them.
-
-    Chunks and the edges of words hold every entity too, but these are no entities themselves.
-    """
+    """Whether our entities are fewer than the other column's, and lie inside them."""
     typed = Counter[tuple[bool, ...]]()
     for tags, count in pairs.items():
         typed[tuple(bool(schemes.type_of(tag.strip())) for tag in tags)] += count
     ours, theirs = (typed[True, True] + typed[x] for x in ((True, False), (False, True)))
+    # The edges of words hold every entity too, but they are marked nearly everywhere.
     is_everywhere = pairs.total() >= _MANY_ROWS and 4 * theirs > 3 * pairs.total()
-    are_entities = not is_everywhere and not any(_PHRASE.fullmatch(tag) for _, tag in pairs)
-    return are_entities and theirs > max(ours, 1) and 10 * typed[True, False] <= ours
+    return not is_everywhere and theirs > max(ours, 1) and 10 * typed[True, False] <= ours
