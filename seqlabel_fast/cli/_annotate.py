@@ -2,21 +2,23 @@
 
 import select
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, count
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from seqlabel_fast.cli import _views
 from seqlabel_fast.cli._failures import say
+from seqlabel_fast.cli._json import json_lines
 from seqlabel_fast.cli._model import CrfOver, ModelLabels, ModelName, ModelScheme, open_tagger
 from seqlabel_fast.cli._output import Output, is_stream, open_output, refuse_same_file
 from seqlabel_fast.cli._torch import Device, running_a_model
+from seqlabel_fast.cli._workers import write_in_order
 from seqlabel_fast.corpus import (
     TEXT_FORMATS,
     Document,
@@ -28,12 +30,11 @@ from seqlabel_fast.corpus import (
 )
 from seqlabel_fast.scoring import display
 
-if TYPE_CHECKING:
-    from seqlabel_fast.taggers import Tagger
+Chunk = tuple[list[str], list[Record]]
 
-Chunk = list[tuple[str, Record]]
-
-_CHUNK_CHARACTERS = 50_000  # read, annotated and written at a time
+_CHUNK_SIZE = 250_000  # characters that are read, annotated and written at a time
+_RECORD_SIZE = 10  # what a record counts as, so that a chunk of empty texts ends too
+_PATIENCE = 0.05  # seconds, with a pipe that has just filled a whole chunk
 _FIRST_REPORT, _REPORTS_APART = 3, 15  # seconds
 
 
@@ -57,6 +58,9 @@ def annotate(
     as_text: Annotated[
         bool, typer.Option("--text", help="Write the text with its entities, as to a terminal.")
     ] = False,
+    recall: Annotated[
+        float, typer.Option(metavar="WEIGHT", help="Above 0.5 finds more entities, less precisely.")
+    ] = 0.5,
     no_tokens: Annotated[
         bool, typer.Option("--no-tokens", help="Write only the entities into JSON Lines.")
     ] = False,
@@ -98,10 +102,12 @@ def annotate(
         )
     if (plain := tagger.scheme is None) and no_tokens:
         raise ValueError(f"{model}: its tags mark no entities, so --no-tokens would leave nothing")
+    tagger.annotate([], recall=recall)  # which refuses a bad one before anything is written
     colours = display.colours_of(tagger.labels if plain else tagger.label_set.types)
     texts = read_texts(file, format, encoding, text_key)
     with closing(_in_chunks(texts, file == "-")) as chunks, _keeping_output(output) as stream:
-        first = list(islice(chunks, 1))  # a file that cannot be read gets no start of a page
+        first = next(chunks)  # a file that cannot be read gets no start of a page
+        view: Callable[..., Iterable[str]]
         is_page = output is not None and output.suffix.lower() in (".html", ".htm")
         if as_html or (is_page and not (as_json or as_text)):
             view = partial(_views.as_html, plain=plain, colours=colours, text_key=text_key)
@@ -112,50 +118,56 @@ def annotate(
                 _views.as_text, plain=plain, codes=_views.terminal_codes(colours, stream)
             )
         else:
-            view = partial(_views.as_json, tokens=not no_tokens)
-        work = chain(first, chunks)
-        for chunk in work if quiet or stream.isatty() else _with_progress(work):
-            stream.writelines(_shown(tagger, view, chunk))
-            stream.flush()
+            view = partial(json_lines, tokens=not no_tokens)
+
+        def render(chunk: Chunk) -> Iterable[str]:
+            texts, records = chunk
+            return view(records, tagger.annotate(texts, recall=recall))
+
+        work = chain([first], chunks)
+        write_in_order(stream, render, work if quiet or stream.isatty() else _with_progress(work))
 
 
-def _shown(tagger: "Tagger", view: Callable[..., Iterator[str]], chunk: Chunk) -> Iterator[str]:
-    texts, records = zip(*chunk, strict=True)
-    return chain.from_iterable(map(view, records, tagger.annotate(texts)))
+def _in_chunks(
+    documents: Iterator[Document], is_stdin: bool
+) -> Generator[tuple[Chunk, bool], None, None]:
+    """With whether its answer may wait. It may not before the end, a bad record or a silent pipe.
 
-
-def _in_chunks(texts: Iterator[Document], is_stdin: bool) -> Generator[Chunk, None, None]:
-    """A chunk also ends before a bad record, and where standard input must be waited for."""
-    chunk: Chunk = []
-    size = 0
+    Nor may that of a very long text, which a worker would have to hold whole.
+    """
+    texts: list[str] = []
+    records: list[Record] = []
+    size, patience = 0, 0.0
     try:
-        for document in texts:
-            chunk.append((document.text, dict(document.record)))
-            size += len(document.text) + 1
-            if size >= _CHUNK_CHARACTERS or (is_stdin and _must_wait()):
-                yield chunk
-                chunk, size = [], 0
+        for document in documents:
+            texts.append(document.text)
+            records.append(dict(document.record))
+            size += len(document.text) + _RECORD_SIZE
+            if (is_silent := is_stdin and _must_wait(patience)) or size >= _CHUNK_SIZE:
+                yield (texts, records), not is_silent and size < 4 * _CHUNK_SIZE
+                texts, records, size, patience = [], [], 0, 0 if is_silent else _PATIENCE
     except (ValueError, OSError):
-        yield from filter(None, [chunk])
+        if texts or patience:
+            yield (texts, records), False
         raise
-    yield from filter(None, [chunk])
+    yield (texts, records), False
 
 
-def _must_wait() -> bool:
+def _must_wait(seconds: float) -> bool:
     try:
-        return not select.select([sys.stdin], [], [], 0)[0]
+        return not select.select([sys.stdin], [], [], seconds)[0]
     except (OSError, ValueError):  # on Windows, and for a stream in memory
         return sys.stdin.isatty()
 
 
-def _with_progress(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def _with_progress(chunks: Iterator[tuple[Chunk, bool]]) -> Iterator[tuple[Chunk, bool]]:
     """In whole lines, which suit a log as well as a terminal."""
     start, due, done = monotonic(), _FIRST_REPORT, 0
-    for chunk in chunks:
-        yield chunk
-        done += len(chunk)
+    for chunk, may_wait in chunks:
+        yield chunk, may_wait
+        done += len(chunk[0])
         if (seconds := monotonic() - start) >= due:
-            say(f"{done:,} texts in {seconds:.0f} s")
+            say(f"texts so far: {done:,}, in {seconds:.0f} s")
             due = int(seconds) + _REPORTS_APART
 
 

@@ -1,7 +1,7 @@
-"""The forms in which `annotate` writes: JSON Lines, a terminal's colours, and a web page."""
+"""Annotations for people to read: in a terminal's colours, or on a web page."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from html import escape
 from pathlib import Path
@@ -9,57 +9,39 @@ from string import Template
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from seqlabel_fast.corpus import CorpusError, Reader, Record, json_line
+from seqlabel_fast.cli._json import without_predictions
+from seqlabel_fast.corpus import CorpusError, Reader, Record
 from seqlabel_fast.scoring import display
 
 if TYPE_CHECKING:
     from seqlabel_fast.taggers import Annotation
 
-_FIELDS = {
-    "entities": {"text", "start", "end", "type", "confidence"},
-    "tokens": {"text", "start", "end", "tag", "confidence"},
-}
-
-
-def as_json(record: Record, annotation: "Annotation", tokens: bool) -> Iterator[str]:
-    def fields(item: Any) -> Record:
-        own = {name: getattr(item, name) for name in item.__slots__}
-        return {**own, "confidence": round(item.confidence, 4)}
-
-    record = dict(_given(record))
-    for key in ["entities", "tokens"][: 1 + tokens]:
-        moved = key
-        while moved in record:
-            moved = f"input_{moved}"
-        if moved != key:
-            record[moved] = record.pop(key)
-        record[key] = [*map(fields, getattr(annotation, key))]
-    yield json_line(record) + "\n"
-
 
 def as_text(
-    record: Record, annotation: "Annotation", plain: bool, codes: Mapping[str, str]
+    _: object, annotations: Sequence["Annotation"], plain: bool, codes: Mapping[str, str]
 ) -> Iterator[str]:
     """In brackets, but for the types that `codes` gives a terminal's colour."""
-    marks = []
-    for x in _entities(annotation, plain):
-        label = display.visible(f" {x.type}".rstrip())
-        code = codes.get(x.type)
-        edges = (code, f"\x1b[1m{label}\x1b[0m") if code else ("[", f"{label}]")
-        marks.append((x.start, x.end, *edges))
-    yield display.marked(display.visible(annotation.text), marks) + "\n"
+
+    def edges(name: str) -> tuple[str, str]:
+        label = display.visible(f" {name}".rstrip())
+        return (codes[name], f"\x1b[1m{label}\x1b[0m") if name in codes else ("[", f"{label}]")
+
+    for annotation in annotations:
+        marks = [(x.start, x.end, *edges(x.type)) for x in _entities(annotation, plain)]
+        yield display.marked(display.visible(annotation.text), marks) + "\n"
 
 
 def as_html(
-    record: Record,
-    annotation: "Annotation",
+    records: Sequence[Record],
+    annotations: Sequence["Annotation"],
     plain: bool,
     colours: Mapping[str, str],
     text_key: str | None,
 ) -> Iterator[str]:
-    if annotation.text.strip():
-        sides = [*_gold(record, annotation.text, text_key), _entities(annotation, plain)]
-        yield display.block(annotation.text, sides, colours) + "\n"
+    for record, annotation in zip(records, annotations, strict=True):
+        if annotation.text.strip():
+            sides = [*_gold(record, annotation.text, text_key), _entities(annotation, plain)]
+            yield display.block(annotation.text, sides, colours) + "\n"
 
 
 def terminal_codes(colours: Mapping[str, str], stream: Any) -> dict[str, str]:
@@ -98,20 +80,10 @@ def _entities(annotation: "Annotation", plain: bool) -> list[Any]:
 
 def _gold(record: Record, text: str, text_key: str | None) -> list[Any]:
     """Its spans as one side, if the corpus reader finds any list of them."""
+    if len(record) == 1:
+        return []
     with suppress(CorpusError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a text that is left out, which then has no gold
-        found = Reader(token_column=text_key).read_documents([_given(record)])
+        found = Reader(token_column=text_key).read_documents([without_predictions(record)])
         return [x.spans for x in found if x.text == text]
     return []
-
-
-def _given(record: Record) -> Record:
-    """Without the predictions of an earlier run. An empty list may be gold, unless more is ours."""
-    lists = {key: x for key in _FIELDS if isinstance(x := record.get(key), list)}
-    own = {
-        key
-        for key, items in lists.items()
-        if all(isinstance(x, dict) and x.keys() == _FIELDS[key] for x in items)
-    }
-    is_earlier_run = len(own) == 2 or "input_entities" in record or any(map(lists.get, own))
-    return {key: x for key, x in record.items() if key not in own} if is_earlier_run else record

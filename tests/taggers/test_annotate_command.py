@@ -5,12 +5,19 @@ import io
 import json
 import os
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from seqlabel_fast.cli import _annotate
-from seqlabel_fast.corpus import read_texts
+from seqlabel_fast.cli import _annotate, _json
+from seqlabel_fast.corpus import json_line, read_texts
+from seqlabel_fast.taggers import Tagger
 from tests.taggers import sample
 from tests.taggers.test_annotating import ENTITIES, TEXT
 from tests.text.test_highlighting import Page
@@ -60,6 +67,7 @@ def test_json_lines_keep_their_other_keys(annotate):
         ([], "\na\0", "in:2: expected utf-8 text"),
         (["--encoding", "hex"], "a", "unknown encoding"),
         (["--format", "conll"], "a", "unknown format"),
+        (["--recall", "1"], "a", "expected --recall between 0 and 1"),
         (["--json", "--html"], "a", "at most one"),
         (["--output", "in"], "a", "overwrite the input"),
         (["--model-scheme", "IO"], "a", "for Hugging Face models"),
@@ -80,7 +88,7 @@ def test_a_line_is_answered_while_the_pipe_is_still_open(monkeypatch):
         chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
         for text in "one", "two":
             print(text, file=producer, flush=True)
-            assert next(chunks) == [(text, {"text": text})]
+            assert next(chunks) == (([text], [{"text": text}]), False)
         chunks.close()
 
 
@@ -88,8 +96,8 @@ def test_a_long_file_is_read_a_part_at_a_time(monkeypatch):
     source = io.BytesIO(b"some words\n" * 100_000)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(source))
     chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
-    assert len(next(chunks)) > 1000
-    assert source.tell() < 100_000
+    assert len(next(chunks)[0][0]) > 1000
+    assert source.tell() < 300_000
 
 
 def test_a_terminal_gets_colours_and_none_of_the_texts_own_controls(annotate, monkeypatch):
@@ -175,5 +183,75 @@ def test_a_failure_keeps_the_old_output_and_all_that_came_before_it(annotate, na
 
 def test_a_long_run_shows_its_progress(annotate, monkeypatch):
     monkeypatch.setattr(_annotate, "_FIRST_REPORT", 0)
-    assert re.match(r"seqlabel: 2 texts in \d+ s", annotate("in", **{"in": "a\nb"}).err)
+    assert re.match(r"seqlabel: texts so far: 2, in \d+ s", annotate("in", **{"in": "a\nb"}).err)
     assert annotate("in", "--quiet").err == ""
+
+
+@pytest.fixture(scope="module")
+def tagger(trained):
+    return Tagger.load(trained("crf"))
+
+
+PARTS = st.sampled_from([LETTER, " ", "\n", '", "', "\\", "]", "\ud83d", "\x85é😀", " " * 10_000])
+
+
+@given(
+    texts=st.lists(st.lists(PARTS, max_size=6).map("".join), max_size=4),
+    at_once=st.sampled_from([1, 3, 1000]),
+    tokens=st.booleans(),
+)
+def test_the_lines_are_those_of_to_dict_byte_for_byte(tagger, texts, at_once, tokens):
+    found = tagger.annotate(texts) + tagger.annotate(texts[:1], recall=0.99)
+    with patch.object(_json, "_AT_ONCE", at_once):
+        written = "".join(_json.json_lines([{"text": x.text} for x in found], found, tokens))
+    assert written == "".join(json_line(x.to_dict(tokens=tokens, digits=4)) + "\n" for x in found)
+
+
+def test_recall_finds_more(annotate):
+    few, many = (records(annotate("--recall", x, stdin="Zorb of Qux"))[0] for x in (1e-6, 0.999999))
+    assert len(few["entities"]) < len(many["entities"])
+
+
+def with_workers(model, *arguments, **options):
+    """A process of its own, since one that has PyTorch forks none."""
+    code = """if True:
+        import os, sys
+        from seqlabel_fast.cli import _annotate, main
+        _annotate._CHUNK_SIZE, os.environ["OMP_NUM_THREADS"] = 200, "2"
+        os.register_at_fork(after_in_child=lambda: os.write(2, b"+"))
+        main(["annotate", *sys.argv[1:], "--quiet"])
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code, model, *arguments], **pipes, **options)
+
+
+MANY = "".join(f'{{"id": {x}, "text": "{LETTER * (1 + 30 * (x == 50))}"}}\n' for x in range(300))
+forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has workers")
+
+
+@forks
+def test_workers_write_the_same_lines_up_to_a_bad_record(annotate, trained):
+    expected = annotate("in", **{"in": MANY + "{broken"})
+    assert expected.out.count("\n") == 300
+    with with_workers(trained("crf"), "in") as process:
+        assert process.communicate() == (expected.out, "+++" + expected.err)
+
+
+@forks
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("ending", ["closed pipe", "killed", "worker killed"])
+def test_no_worker_outlives_the_command(tmp_path, trained, ending):
+    (tmp_path / "in").write_text(MANY * 3)
+    with with_workers(trained("crf"), tmp_path / "in") as process:
+        assert process.stderr.read(3) == "+++"
+        if ending == "killed":
+            process.kill()
+        elif ending == "worker killed":
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
+            os.kill(int(children.split()[0]), signal.SIGKILL)
+        process.stdout.close() if ending == "closed pipe" else process.stdout.read()
+        error = process.stderr.read()  # which ends when the last of them does
+    status, cause = {"closed pipe": (141, "pipe was closed"), "killed": (-9, "")}.get(
+        ending, (1, "worker process was killed")
+    )
+    assert (process.returncode, cause in error, error.count("\n")) == (status, True, bool(cause))
