@@ -62,10 +62,11 @@ def swap_modules(model: Model, *, verbose: bool = False) -> Model:
         if isinstance(part, tuple(_LAYERS)):
             lines.append(f"{title}: {_swap_layer(part)}")
         elif (outcome := swap_crf(part)) is not None:
-            notes = [f"replaced {', '.join(outcome.replaced)}"] if outcome.replaced else []
-            notes += [f"left {method}, since {reason}" for method, reason in outcome.left.items()]
+            replaced = ", ".join(method for method, reason in outcome.items() if not reason)
+            left = [f"left {method}, since {why}" for method, why in outcome.items() if why]
+            notes = [f"replaced {replaced}", *left] if replaced else left
             lines += [f"{title}: {note}" for note in notes]
-            if outcome.left and not verbose:
+            if left and not verbose:
                 warn(f"swap_modules, in {title}: {'; '.join(notes)}")
     if verbose:
         print("\n".join(lines) or "found no CRF, recurrent layer or cross-entropy to replace")

@@ -36,8 +36,8 @@ class Problem:
     tags: Any  # (B, T), or None
     mask: Any  # likewise
     transitions: Any  # from row to column
-    is_padded: bool = False  # whether the mask is known to have no holes
-    pad_tag: int | None = None
+    is_padded: bool  # whether the mask is known to have no holes
+    given: Arguments
     start: Any = None
     end: Any = None
     crf: Any = None
@@ -53,48 +53,36 @@ class Call:
     def __init__(self, emissions_axis: int | None = 0, axis: int | None = 0) -> None:
         self.emissions_axis, self.axis = emissions_axis, axis
 
-    def write(self, batch: Problem) -> Arguments:
-        return {
-            "emissions": _laid_out(batch.emissions, self.emissions_axis),
-            "tags": _laid_out(batch.tags, self.axis),
-            "mask": _laid_out(batch.mask, self.axis),
-            "lengths": batch.mask.sum(1).long(),
-            "transitions": batch.transitions,
-        }
+    def write(self, emissions: Tensor, tags: Tensor, mask: Tensor, matrix: Tensor) -> Arguments:
+        given = {"lengths": mask.sum(1).long(), "transitions": matrix}
+        for role, values in {"emissions": emissions, "tags": tags, "mask": mask}.items():
+            axis = self.emissions_axis if role == "emissions" else self.axis
+            given[role] = values[0] if axis is None else values.transpose(0, axis).contiguous()
+        return given
 
     def read(self, given: Arguments) -> Problem | None:
         """None for anything but a well-formed batch."""
         emissions = _batch_first(given["emissions"], self.emissions_axis, 3)
         if emissions is None or emissions.dtype not in FLOATS or emissions.numel() == 0:
             return None
-        tags = mask = None
-        if "tags" in given:
-            tags = _batch_first(given["tags"], self.axis, 2)
-            if not _fits(tags, emissions) or tags.dtype is not torch.long:
-                return None
-        if is_masked := given.get("mask") is not None:
-            mask = _batch_first(given["mask"], self.axis, 2)
-        elif "lengths" in given:
-            mask = _mask_of(given["lengths"], emissions)
-        if (is_masked or "lengths" in given) and not _fits(mask, emissions):
+        tags = _batch_first(given.get("tags"), self.axis, 2)
+        if "tags" in given and (tags is None or tags.dtype is not torch.long):
             return None
-        transitions, pad_tag = given.get("transitions"), given.get("pad_tag")
-        return Problem(emissions, tags, mask, transitions, not is_masked, pad_tag)
-
-
-def _laid_out(values: Tensor, axis: int | None) -> Tensor:
-    return values[0] if axis is None else values.transpose(0, axis).contiguous()
+        mask, is_padded = _batch_first(given.get("mask"), self.axis, 2), given.get("mask") is None
+        if "lengths" in given:
+            mask = _mask_of(given["lengths"], emissions)
+        if mask is None and ("lengths" in given or not is_padded):
+            return None
+        fitting = emissions.shape[:2], emissions.device
+        if any(each is not None and (each.shape, each.device) != fitting for each in (tags, mask)):
+            return None
+        return Problem(emissions, tags, mask, given.get("transitions"), is_padded, given)
 
 
 def _batch_first(values: Any, axis: int | None, dimensions: int) -> Any:
     if not isinstance(values, Tensor) or values.dim() != dimensions - (axis is None):
         return None
     return values.unsqueeze(0) if axis is None else values.transpose(0, 1) if axis else values
-
-
-def _fits(values: Tensor | None, emissions: Tensor) -> bool:
-    (size, length, _), device = emissions.shape, emissions.device
-    return values is not None and values.shape == (size, length) and values.device == device
 
 
 def _mask_of(lengths: Any, emissions: Tensor) -> Tensor | None:
@@ -115,8 +103,8 @@ class NcrfSums(Call):
         sums = emissions.transpose(0, 1).contiguous().unsqueeze(2) + transitions
         return _with_terms(sums, emissions, transitions)
 
-    def write(self, batch: Problem) -> Arguments:
-        return super().write(batch) | {"emissions": self.add(batch.emissions, batch.transitions)}
+    def write(self, emissions: Tensor, tags: Tensor, mask: Tensor, matrix: Tensor) -> Arguments:
+        return {"emissions": self.add(emissions, matrix), "tags": tags, "mask": mask}
 
     def read(self, given: Arguments) -> Problem | None:
         terms = _terms_of(given["emissions"])
@@ -130,11 +118,10 @@ class FlairSums(Call):
     def add(emissions: Tensor, transitions: Tensor) -> Tensor:
         return _with_terms(emissions.unsqueeze(-1) + transitions, emissions, transitions)
 
-    def write(self, batch: Problem) -> Arguments:
-        lengths, order = batch.mask.sum(1).sort(descending=True)
-        sums = self.add(batch.emissions[order], batch.transitions)
-        tags = batch.tags[order][batch.mask[order]]
-        return {"emissions": (sums, lengths.cpu(), batch.transitions), "tags": tags}
+    def write(self, emissions: Tensor, tags: Tensor, mask: Tensor, matrix: Tensor) -> Arguments:
+        lengths, order = mask.sum(1).sort(descending=True)
+        sums = self.add(emissions[order], matrix)
+        return {"emissions": (sums, lengths.cpu(), matrix), "tags": tags[order][mask[order]]}
 
     def read(self, given: Arguments) -> Problem | None:
         if not (type(given["emissions"]) is tuple and len(given["emissions"]) == 3):

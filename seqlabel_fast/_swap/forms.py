@@ -156,9 +156,7 @@ def constrained(problem: Problem, start: int, stop: int) -> bool:
 
 def _only(tag: int, matrix: Tensor) -> Tensor:
     """0 for that tag, and FLOOR for the others."""
-    scores = torch.full(matrix.shape[:1], FLOOR, device=matrix.device)
-    scores[tag] = 0
-    return scores
+    return (torch.arange(len(matrix), device=matrix.device) != tag) * FLOOR
 
 
 LAYOUTS = apart, inside, after_floor, first_is_start, constrained

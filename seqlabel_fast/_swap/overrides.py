@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,8 @@ from .families import FAMILIES, FLAIR_CRF, Family
 from .probes import Prober
 from .vetting import DoubtError, Method
 
-
-class Outcome(NamedTuple):
-    replaced: list[str]
-    left: dict[str, str]  # each with the reason
+# For each method, why it was left, or None if it was replaced.
+Outcome = dict[str, str | None]
 
 
 def _override(prober: Prober) -> Callable[..., Any]:
@@ -72,21 +70,21 @@ def swap_crf(crf: Any) -> Outcome | None:
     if isinstance(crf, CRF) or (family is FLAIR_CRF and not _looks_like_a_crf(crf)):
         return None
     if is_parametrized(crf):
-        return Outcome([], {"it": "it is parametrised"})
-    outcome = Outcome([], {})
+        return {"it": "it is parametrised"}
+    outcome: Outcome = {}
     copier = getattr(kind, "__deepcopy__", _copy)
     swapped = _derive(kind, _swap_outcome=outcome, __reduce_ex__=_reduce, __deepcopy__=copier)
     for name, job in _jobs(kind, family).items():
         try:  # The inner methods come first, so a loss is probed on their overrides.
             setattr(swapped, name, _override(Prober(crf, swapped, Method(crf, family, name, job))))
-            outcome.replaced.append(name)
+            outcome[name] = None
         except DoubtError as doubt:
             if name in family.methods.split():
-                outcome.left[name] = str(doubt)
-    if outcome.replaced:
+                outcome[name] = str(doubt)
+    if None in outcome.values():
         change_class(crf, swapped)
     elif family is FLAIR_CRF:
-        return Outcome([], {"it": "it is of no family that is known"})
+        return {"it": "it is of no family that is known"}
     return outcome
 
 

@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torch.overrides import TorchFunctionMode
 
-from .calls import Arguments, Call, Holes, Job, Problem
-from .forms import LAYOUTS, Form
-from .results import RESULTS, SCORED, Result
+from .calls import Arguments, Call, Holes, Job
+from .forms import FLOOR, LAYOUTS, Form
+from .results import RESULTS, SCORED
 from .vetting import DoubtError, Method
 
 _MASK_DTYPES = (torch.bool, torch.uint8, torch.int64, torch.int32, torch.float32)
@@ -36,6 +37,7 @@ class Probe(NamedTuple):
     pad_tag: int | None = None
     paths: Tensor | None = None  # the gold tags
     ends_in_zeros: bool = False  # emissions, which some take for padding
+    lowers_start: bool = False  # the transitions from it, to below FLOOR
     allowed: float = 0.7  # the share of transitions, where there are constraints
     can_look: bool = True  # the form, at the values
 
@@ -48,6 +50,7 @@ _PROBES = {
     "very low emissions": _EXTREME._replace(emissions=(-5e4, 1e3)),
     "huge parameters": Probe(f"{_LARGE.rows} " * 2, (0, 1e4), (0, 5e4), False, may_raise=True),
     "huge emissions": _EXTREME._replace(emissions=(0, 1e5), parameters=(0, 1)),
+    "a very low start": _EXTREME._replace(lowers_start=True),
     "constraints that allow nothing": _EXTREME._replace(allowed=0),
     "large parameters": _LARGE,
     "large emissions": _LARGE._replace(parameters=(0, 1)),
@@ -73,7 +76,7 @@ class Trial(NamedTuple):
     given: Arguments
     leaves: list[Tensor]
     result: Any  # the original's
-    gradients: list[Tensor]
+    gradients: list[Any]
 
 
 class Prober:
@@ -148,10 +151,11 @@ class Prober:
         ends = dict.fromkeys([((count - 2) % count, count - 1), *itertools.product(tags, repeat=2)])
         names = [x for x in self.method.family.parameters.split()[:3] if x in self.shapes]
         items = first.result if type(first.result) is tuple else (first.result,)
+        trials = [first._replace(result=item, gradients=[]) for item in items]
         for way in itertools.product(LAYOUTS, (False, True), ends):
-            form = Form(self.job, count, names, call, *way)
-            fitting = [[r for r in RESULTS[self.job] if _gives(form, r, first, x)] for x in items]
-            yield from (form._replace(results=each) for each in itertools.product(*fitting))
+            form = partial(Form, self.job, count, names, call, *way)
+            fitting = [[r for r in RESULTS[self.job] if _agrees(form((r,)), x)] for x in trials]
+            yield from map(form, itertools.product(*fitting))
 
     def _all_transitions(self, call: Call) -> Iterator[Probe]:
         """Code can compute any tag's id, so these take each start, transition and end.
@@ -171,11 +175,11 @@ class Prober:
 
     def _passes(self, form: Form, dtype: torch.dtype | None, probe: Probe) -> bool:
         try:
-            return _agrees(form, self._run(form.call, dtype, probe))
+            return _agrees(form, self._run(form.call, dtype, probe, form.ends[0]))
         except DoubtError as doubt:  # which has a cause if the original raised
             return probe.may_raise and doubt.__cause__ is not None
 
-    def _run(self, call: Call, dtype: torch.dtype | None, probe: Probe) -> Trial:
+    def _run(self, call: Call, dtype: torch.dtype | None, probe: Probe, start: int = 0) -> Trial:
         generator = torch.Generator().manual_seed(0)
 
         def draw(shape: Sequence[int], mean: float | Tensor, deviation: float) -> Tensor:
@@ -203,9 +207,11 @@ class Prober:
         leaves += [emissions, matrix]
         if "transitions" not in (roles := self.method.roles.values()):
             matrix = parameters.get("transitions", matrix)
+        if probe.lowers_start:
+            matrix[start] = matrix[:, start] = matrix[start] + 3 * FLOOR
         with torch.set_grad_enabled(probe.has_gradients):
             tags, mask = tags.to(self.device), mask.to(self.device, dtype or torch.bool)
-            written = call.write(Problem(emissions, tags, mask, matrix)) | self.options
+            written = call.write(emissions, tags, mask, matrix) | self.options
             written.update(pad_tag=probe.pad_tag, mask=dtype and written.get("mask"))
             given = {role: written.get(role) for role in roles}
             inputs = _within([*parameters.values(), *given.values()], Tensor)
@@ -213,7 +219,7 @@ class Prober:
             try:
                 with _IndexCheck() if probe.may_raise else nullcontext():
                     result = self.method.original(crf, *given.values())
-                gradients = _gradients(result, leaves)
+                gradients = _gradients(result, leaves) if probe.has_gradients else []
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}".splitlines()[0]
                 raise DoubtError(f"it raised on a probe on {self.device} ({cause})") from error
@@ -233,13 +239,6 @@ class _IndexCheck(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _gives(form: Form, result: Result, trial: Trial, expected: Any) -> bool:
-    with suppress(*_MISFITS):
-        problem = form.pose(trial.crf, trial.given, looks=True)
-        return problem is not None and _is_close(result(problem), expected)
-    return False
-
-
 def _agrees(form: Form, trial: Trial) -> bool:
     probe = trial.probe
     with suppress(*_MISFITS), torch.set_grad_enabled(probe.has_gradients):
@@ -251,9 +250,9 @@ def _agrees(form: Form, trial: Trial) -> bool:
         # Where the scores are nearly equal, rounding is slight, and so may an edit be.
         tolerance = _TOLERANCE if probe.rows else _TOLERANCE / 20
         least = 0.01 if form.job is Job.PARTITION else 1  # Only its gradients cannot cancel.
-        return _is_close(result, trial.result, tolerance) and _is_close(
-            _gradients(result, trial.leaves), trial.gradients, least=least
-        )
+        if _is_close(result, trial.result, tolerance):
+            gradients = trial.gradients and _gradients(result, trial.leaves)
+            return _is_close(gradients, trial.gradients, least=least)
     return False
 
 
@@ -263,22 +262,20 @@ def _within(value: Any, kind: type) -> list[Any]:
     return [value] if isinstance(value, kind) else []
 
 
-def _gradients(result: Any, leaves: list[Tensor]) -> list[Tensor]:
-    """Of a sum in which each number has a weight of its own."""
-    if not (outputs := [x.flatten() for x in _within(result, Tensor) if x.requires_grad]):
-        return [torch.zeros_like(leaf) for leaf in leaves]
-    weights = [torch.arange(len(x), device=x.device).cos().add(2) for x in outputs]
-    return [*torch.autograd.grad(outputs, leaves, weights, True, materialize_grads=True)]
+def _gradients(result: Any, leaves: list[Tensor]) -> list[Any]:
+    """Of each tensor alone, lest a large one hide another. Each number has a weight of its own."""
+    zero = 0 * torch.stack([leaf.sum() for leaf in leaves]).sum()  # so that each has a gradient
+    outputs = [x.flatten() for x in _within(result, Tensor) if x.is_floating_point()]
+    totals = [(x * torch.arange(len(x)).cos().add(2).to(x)).sum() + zero for x in outputs]
+    return [torch.autograd.grad(total, leaves, retain_graph=True) for total in totals]
 
 
 def _is_close(ours: Any, theirs: Any, tolerance: float = _TOLERANCE, least: float = 1) -> bool:
     if type(ours) is not type(theirs):
         return False
     if isinstance(ours, list | tuple):
-        pairs = zip(ours, theirs, strict=False)
-        return len(ours) == len(theirs) and all(
-            _is_close(*pair, tolerance, least) for pair in pairs
-        )
+        is_close = partial(_is_close, tolerance=tolerance, least=least)
+        return len(ours) == len(theirs) and all(map(is_close, ours, theirs))
     if not isinstance(ours, Tensor | float):
         return bool(ours == theirs)
     ours, theirs = (torch.as_tensor(each).detach().cpu() for each in (ours, theirs))

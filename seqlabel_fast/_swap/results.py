@@ -1,6 +1,7 @@
 """What CRFs' methods return, computed by the kernels. A tuple is matched one item at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from .._inputs import IGNORED_TAG, Paths
 from .calls import FlairSums, Holes, Job, NcrfSums, Problem
 
 Result = Callable[[Problem], Any]
-_REDUCTIONS = "sum", "none", "mean", "token_mean"
+_LOSSES, _REDUCTIONS = (F.crf_loss, F.crf_log_likelihood), ("sum", "none", "mean", "token_mean")
 
 
-def _ask(query: Callable[..., Any], of: Problem, *tags: Tensor, **options: str) -> Any:
-    return query(of.emissions, *tags, of.transitions, of.start, of.end, mask=of.mask, **options)
+def _ask(query: Callable[..., Any], of: Problem, **options: str) -> Any:
+    batch = (of.emissions,) if of.tags is None else (of.emissions, of.tags)
+    return query(*batch, of.transitions, of.start, of.end, mask=of.mask, **options)
 
 
 def best(problem: Problem) -> Paths:
@@ -29,7 +31,7 @@ def total(problem: Problem) -> Tensor:
     if problem.job is Job.DECODE:
         return best(problem).score
     if problem.job is Job.SCORE:
-        return _gathered(problem) if problem.holes else _ask(F.crf_score, problem, problem.tags)
+        return _gathered(problem) if problem.holes else _ask(F.crf_score, problem)
     if problem.holes:
         problem.mask = torch.nn.functional.pad(problem.mask[:, 1:], (1, 0), value=True)
     return _ask(F.crf_log_partition, problem)
@@ -52,10 +54,6 @@ def _gathered(problem: Problem) -> Tensor:
     return later.where(mask[:, 1:], 0).sum(1) + first + start + end
 
 
-def _loss(query: Callable[..., Tensor], reduction: str) -> Result:
-    return lambda problem: _ask(query, problem, problem.tags, reduction=reduction)
-
-
 def lists(problem: Problem) -> list[list[int]]:
     if problem.can_look and problem.best is None:  # then the scores are known to be finite
         return _ask(F.crf_decode, problem)
@@ -69,8 +67,8 @@ def scored_lists(problem: Problem) -> list[tuple[list[int], float]]:
 
 
 def padded(problem: Problem) -> Tensor:
-    tags = best(problem).tags
-    return tags.masked_fill(tags < 0, problem.pad_tag) if problem.pad_tag else tags.clamp_min(0)
+    tags, pad_tag = best(problem).tags, problem.given.get("pad_tag")
+    return tags.masked_fill(tags < 0, pad_tag) if pad_tag else tags.clamp_min(0)
 
 
 def padded_to_the_last_tag(problem: Problem) -> Tensor:
@@ -119,7 +117,7 @@ WAITING: tuple[Result, ...] = (
 RESULTS: dict[Job, tuple[Result, ...]] = {
     Job.PARTITION: (*_TOTALS, lambda problem: NcrfSums.add(problem.emissions, problem.transitions)),
     Job.SCORE: _TOTALS,
-    Job.LOSS: tuple(_loss(x, y) for x in (F.crf_loss, F.crf_log_likelihood) for y in _REDUCTIONS),
+    Job.LOSS: tuple(partial(_ask, x, reduction=y) for x in _LOSSES for y in _REDUCTIONS),
     Job.DECODE: (lambda problem: None, lambda problem: [], *_TOTALS, padded, *WAITING),
     Job.SUMS: (lambda problem: FlairSums.add(problem.emissions, problem.transitions),),
 }

@@ -89,16 +89,12 @@ class Method:
         read = {*code.co_cellvars, *(x for kind, x in _steps(code) if kind == "variable")}
         self.roles = {each.name: "emissions" for each in parameters[:1]}
         for word in [each.name for each in parameters[1:]]:
-            free = (
-                x for x in ROLES if x not in self.roles.values() and re.fullmatch(ROLES[x], word)
-            )
-            self.roles[word] = next(free, word) if word in read else f"unread {word}"
+            role = next((x for x in ROLES if re.fullmatch(ROLES[x], word)), word)
+            self.roles[word] = role if word in read else f"unread {word}"
         roles = [*self.roles.values()]
-        if (
-            any(each.kind != each.POSITIONAL_OR_KEYWORD for each in parameters)
-            or (job in (Job.SCORE, Job.LOSS)) != ("tags" in roles)
-            or {"mask", "lengths"} <= {*roles}
-        ):
+        is_plain = all(each.kind == each.POSITIONAL_OR_KEYWORD for each in parameters)
+        has_doubles = len({*roles}) < len(roles) or {"mask", "lengths"} <= {*roles}
+        if has_doubles or not is_plain or (job in (Job.SCORE, Job.LOSS)) != ("tags" in roles):
             raise DoubtError("its arguments are not those of its family")
         self.defaults = {self.roles[x.name]: x.default for x in parameters if x.default != x.empty}
         self.options = [role for role in roles[1:] if role in read and role not in ROLES]

@@ -208,7 +208,7 @@ class Edited(Edited):
 def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monkeypatch):
     theirs = edited(edit, SOURCE.format(edit="pass") + GOLD_SOURCE, 73)
     ours = sf.swap_modules(copy.deepcopy(theirs))
-    assert edit != "pass" or "_compute_score" in ours._swap_outcome.replaced
+    assert edit != "pass" or ours._swap_outcome["_compute_score"] is None
     monkeypatch.setattr("seqlabel_fast._swap.forms.can_look", lambda _: can_look)
     emissions = torch.randn(5, 1, 73).index_fill(0, torch.tensor(4), 0)
     for path in [2, 9, 40, 0, 2], [5, 6, 7, 8, 0], [5, 6, 7, 8, -1]:
@@ -264,6 +264,22 @@ def test_an_edit_at_a_tag_whose_id_is_computed_is_left(method, edit, capsys):
     assert (f"left {method}" in capsys.readouterr().out) == (edit != "pass")
 
 
+class PenalisesOneTransition(stand_ins.Ncrf):
+    def _calculate_PZ(self, feats, mask):
+        count, matrix = len(self.transitions), self.transitions.clone()
+        matrix[count // 2, count // 3] -= 1 / count
+        scores = matrix[-2] + feats[:, 0]
+        for rows, counts in zip(feats.unbind(1)[1:], mask.t()[1:], strict=True):
+            scores = (stand_ins.step(scores, matrix) + rows).where(counts.unsqueeze(1), scores)
+        sums = feats.transpose(0, 1).unsqueeze(2) + self.transitions
+        return stand_ins.step(scores, matrix)[:, -1].sum(), sums
+
+
+def test_the_gradient_of_ncrf_s_sums_hides_no_edit_to_its_partition():
+    with pytest.warns(UserWarning, match="left _calculate_PZ, since it differs"):
+        sf.swap_modules(PenalisesOneTransition(40))
+
+
 class AllowsOneTransition(stand_ins.Allen):
     def viterbi_tags(self, logits, mask):
         moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
@@ -308,7 +324,7 @@ class WithMore(torchcrf.CRF):
 def test_variants_of_methods_flags_and_unread_arguments_are_swapped():
     theirs, given = WithMore(NUM_TAGS), [each.transpose(0, 1) for each in batch()]
     ours = sf.swap_modules(copy.deepcopy(theirs))
-    assert "_viterbi_decode_again" in ours._swap_outcome.replaced
+    assert ours._swap_outcome["_viterbi_decode_again"] is None
     for keepdim in False, True:
         loss = ours.loss(*given, [1, 2], keepdim)
         assert_same(loss, theirs.loss(*given, [1, 2], keepdim))

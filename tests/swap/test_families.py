@@ -84,6 +84,15 @@ def test_the_tutorial_s_floor_counts_where_start_leads_nowhere(name):
         assert_alike(models, emissions.double(), tags, mask, tolerance=1e-8)
 
 
+@pytest.mark.parametrize("count", [3, 4, 6, 7])
+def test_the_floor_of_a_decoder_is_found_whatever_the_probes_draw(count):
+    theirs = MAKERS["tutorial"](count)
+    ours, emissions = sf.swap_modules(copy.deepcopy(theirs)), torch.randn(4, count)
+    for model in theirs, ours:
+        model.transitions.data[:, model.tag_to_ix["<START>"]] -= 20000
+    assert_same(ours._viterbi_decode(emissions)[0], theirs._viterbi_decode(emissions)[0])
+
+
 @each_family
 @pytest.mark.parametrize("value", [-torch.inf, torch.nan])
 def test_values_that_are_not_finite_spoil_what_they_did(name, value):
