@@ -44,7 +44,7 @@ def annotate(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="[FILE]",
+            metavar="FILE",
             help="A text on each line, or JSON, CSV or Parquet records; - is standard input.",
         ),
     ] = "-",
@@ -178,7 +178,7 @@ def _keeping_output(output: Path | None) -> Iterator[TextIO]:
         try:
             yield stream
         except BaseException:
-            if output is not None and not is_stream(output) and stream.tell():
+            if output is not None and not is_stream(output) and stream.buffer.tell():
                 file: Any = getattr(stream.buffer, "fileobj", stream.buffer)  # inside gzip's
                 names = (output.resolve().with_name(f"partial-{x}-{output.name}") for x in count(1))
                 kept = Path(file.name).rename(next(x for x in names if not x.exists()))
