@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from seqlabel_fast import schemes
+from seqlabel_fast.scoring import score_spans
 
 Offsets = tuple[int, int]
 Marks = set[tuple[int, int, str]]  # of one text: start, end, and a type or a plain tag
@@ -25,5 +26,4 @@ def entities(offsets: Sequence[Offsets], tags: Sequence[str]) -> Marks:
 
 def f1(gold: Iterable[Marks], predicted: Iterable[Marks]) -> float:
     """In percent. Of tagged tokens, it is the accuracy wherever both sides have the same tokens."""
-    pairs = list(zip(gold, predicted, strict=True))
-    return 200 * sum(len(a & b) for a, b in pairs) / max(1, sum(len(a) + len(b) for a, b in pairs))
+    return 100 * score_spans(gold, predicted).f1

@@ -1,6 +1,7 @@
 """From raw text to entities, in the library and by the command, beside `tag` and spaCy."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -111,7 +112,10 @@ def speed(options: Namespace) -> Iterator[Case]:
 
     def command_in_bulk(name: str, *flags: str, cores: int = 1) -> Figure:
         many, tokens = bulk(name)
-        seconds, _ = _run(command(name, f"{name}.txt", *flags), runs, cores)
+        seconds = math.inf
+        for _ in range(runs):
+            (folder / "out.jsonl").unlink(missing_ok=True)  # freeing its room takes time too
+            seconds = min(seconds, _run(command(name, f"{name}.txt", *flags), 1, cores)[0])
         with (folder / "out.jsonl").open("rb") as written:
             [(number, last)] = deque(enumerate(written, 1), maxlen=1)
         if (number, json.loads(last)["text"]) != (len(many), many[-1]):

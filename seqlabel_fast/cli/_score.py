@@ -127,7 +127,7 @@ def score(
     with open_output() as stream:
         if as_html:
             colours = display.colours_of(scores.types)
-            stream.write(page_start(name_of(file), colours, report))
+            stream.write(page_start(name_of(file), colours, f"{report}\nOnly errors are marked."))
             stream.writelines(display.block(*x, colours) + "\n" for x in _sides(mistakes, wrong))
         else:
             stream.write(json_line(facts) + "\n" if as_json else display.visible(report))
