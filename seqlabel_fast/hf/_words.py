@@ -26,21 +26,20 @@ _LONGEST_PASSAGE = 20_000  # characters, which bounds the tokenizer's memory
 _FLATTER = 0.99
 
 
-def passages(tokenizer: Any, window: int, text: str) -> Iterator[str]:
-    """The whole text if it fits the window, and otherwise its paragraphs.
+def passages(tokenizer: Any, size: int, text: str) -> Iterator[str]:
+    """The whole text if it has at most `size` subwords, and otherwise its sentences.
 
-    A full stop may lie inside a name, as in `Ft. Worth`, and only the model can tell.
+    A stop after a capital may lie inside a name, as in `Ft. Worth`, and only the model can tell.
     """
-    start = end = 0
-    if (
-        len(text) > _LONGEST_PASSAGE
-        or len(tokenizer.encode(encodable(text), verbose=False)) > window
-    ):
+    start, end, may_go_on = 0, 0, True
+    if len(text) > _LONGEST_PASSAGE or len(tokenizer.encode(encodable(text), verbose=False)) > size:
         for sentence in Segmenter().split(text):
-            if "\n" in text[end : sentence[0][0]] or end - start > _LONGEST_PASSAGE:
+            if not may_go_on or "\n" in text[end : sentence[0][0]]:
                 yield text[start:end]
                 start = end
             end = sentence[-1][1]
+            last_word = text[sentence[0][0] : end].split()[-1]
+            may_go_on = last_word != last_word.lower() and end - start < _LONGEST_PASSAGE
     yield text[start:]
 
 

@@ -101,7 +101,10 @@ def test_an_adapter_and_its_base_load_from_the_cache_alone(hub):
     stock.name_or_path = "someone/base"
     adapted = peft.get_peft_model(stock, peft.LoraConfig(task_type="TOKEN_CLS"), revision="v1")
     adapted.save_pretrained(hub.publish(), save_embedding_layers=False)
-    assert Tagger.from_pretrained(NAME, **hub.options).labels == tuple(tiny.LABELS)
+    tagger = Tagger.from_pretrained(NAME, **hub.options)
+    assert tagger.labels == tuple(tiny.LABELS)
+    assert TOKEN.encode() not in pickle.dumps(tagger)
+    assert pickle.loads(pickle.dumps(tagger)).tag(tiny.WORDS) == tagger.tag(tiny.WORDS)
 
 
 CODE = """

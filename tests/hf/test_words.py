@@ -67,16 +67,16 @@ def test_wordpiece_gets_the_words_and_the_one_row_that_pipeline_gives_it(taggers
     assert read(taggers["bert"], text) == ([x for x, _ in pieces], [tokenizer(text)["input_ids"]])
 
 
-def test_a_text_past_the_window_is_cut_only_between_paragraphs(taggers):
-    tagger, paragraph = taggers["bert"], "In Ft. Worth. Yahoo! Japan."
-    assert read(tagger, "\n".join([paragraph] * 3))[1] == read(tagger, paragraph)[1] * 3
-    words = read(tagger, paragraph)[0] * 9
-    (result,) = tagger.annotate([" ".join([paragraph] * 9)])
-    assert [x.confidence for x in result.tokens] == tagger.predict([words])[0].confidences
+@pytest.mark.parametrize(
+    ("sentence", "gap"), [("In Ft. Worth it rains.", " "), ("In Yahoo! Japan", "\n")]
+)
+def test_a_text_past_the_window_is_cut_where_no_name_goes_on(taggers, sentence, gap):
+    (row,) = read(taggers["bert"], sentence)[1]
+    assert read(taggers["bert"], gap.join([sentence] * 9))[1] == [row] * 9
 
 
 def test_a_very_long_line_is_tokenized_in_parts(taggers):
-    text = "Ana left. " * 5000
+    text = "Ana Bobby. " * 5000
     parts = list(taggers["bert"]._model.classifier.split_sentences(text))
     assert ("".join(parts), len(parts)) == (text, 3)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -97,8 +98,8 @@ class Pretrained(Scorer):
                 if path != rival:
                     raise ValueError(
                         f"{self.spec.name} does not record over which positions its CRF ran, and "
-                        f"the tags of {' '.join(words)!r:.60} depend on that. Pass the mask that "
-                        'it was trained with: `crf_over="all"` for the attention_mask, '
+                        f"the tags of {shorten(' '.join(words), 60)!r} depend on that. Pass the "
+                        'mask that it was trained with: `crf_over="all"` for the attention_mask, '
                         '`crf_over="subwords"` for that without the special tokens, or '
                         '`crf_over="words"` for first subwords'
                     )
