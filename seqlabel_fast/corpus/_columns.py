@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from operator import itemgetter
 
 from seqlabel_fast import schemes
@@ -46,7 +46,8 @@ class Columns:
         chosen = [options.token_column, options.tag_column, options.predicted_column]
         self.width = reading.usual_width(reading.width + len(reading.feature_names))
         self.header = self._header([*chosen, options.sentence_column, *options.feature_columns])
-        self.names = tuple(x.strip().casefold() for x in self.header) or reading.declared
+        self.names = tuple(x.strip().casefold() for x in self.header)
+        self.names = self.names or reading.declared[: self.width]
         if self.header and self.splitter.delimiter != " ":
             self.width = len(self.header)
             rows = [(n, x, fields + [""] * (self.width - len(fields))) for n, x, fields in rows]
@@ -55,6 +56,7 @@ class Columns:
             more = ", or give gold and predicted tags as two files" if self.width > 1 else ""
             advice = f"name any other separator with `delimiter=`{more}"
             raise reading.refusal(f"{cause}, got {shown(rows[0][1])}; {advice}")
+        rows = list(dropwhile(lambda row: self.header and row[2] != self.header, rows))
         rows = [row for row in rows if len(row[2]) == self.width and row[2] != self.header]
         self.rows = rows = rows or [(1, "", ["_"] * self.width)]
         self.columns = list(zip(*([x.strip() or x for x in y[2]] for y in rows), strict=True))
@@ -145,11 +147,12 @@ class Columns:
         found = [word for token in tokens if not options.token_column for word in token.split()]
         if len(found) > 2 * len(tokens):
             raise refusal(f"each row would be one token, but they look like sentences; {_CHOOSE}")
-        # Gold tags may stand in for the tokens, but no tags take the place of an empty column.
+        # Gold tags may stand in for the tokens, but no tags take the place of words or of blanks.
         is_shifted = not all(map(any, self.columns[: self.token])) or self.rows[0][1][:1] == "\t"
-        are_tags = holds_spans(found) and len(set(found)) > 1 and not self.has_spans
-        is_named = matching(self.names, *_names.TOKEN)
-        if are_tags or (is_shifted and not is_named and mostly(map(looks_like_tag, found))):
+        is_swapped = len(set(found)) < sum(not looks_like_tag(x) for x in set(self.first_tags))
+        is_odd = (is_shifted or is_swapped) and not matching(self.names, *_names.TOKEN)
+        are_spans = holds_spans(found) and len(set(found)) > 1 and not self.has_spans
+        if are_spans or (is_odd and mostly(map(looks_like_tag, found))):
             raise refusal(f"the tokens look like tags, or their column is empty; {_CHOOSE}")
         if self.is_guess and self.rivals and not self.has_spans:
             cause = f"column {self.tags[0] + 1} has plain tags, and column {self.rivals[0] + 1}"
@@ -206,7 +209,7 @@ class Columns:
         for number, line, fields in self.splitter.rows(self.reading.lines, self.reading):
             if len(fields) != width or line[:1] in _ODD_STARTS or fields == header:
                 is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
-                if is_mark or not fields or BOUNDARY.match(line):
+                if (is_mark and line[:2] != " -") or not fields or BOUNDARY.match(line):
                     if rows and self.ends_at_blanks:
                         yield lines, rows
                         lines, rows = [], []
@@ -264,9 +267,12 @@ class Columns:
         before = max(x for x in (-1, self.token, *self.features, *self.breaks) if x < cut) + 1
         if self.from_end and len(fields) >= before + width - cut:
             return fields[:before] + [""] * (cut - before) + fields[cut - width :], fields
-        first, is_regular = self.rows[0][0], 3 * len(self.rows) >= 2 * len(self.reading.rows)
+        first = self.rows[0][0]
+        is_regular = self.header or 3 * len(self.rows) >= 2 * len(self.reading.rows)
         if width == 1:
             advice = 'pass `format="columns"` for a token a line, or else `format="text"`'
+        elif self.splitter == ("\t", False) and any(x[:1] == '"' and x[1:] for x in fields):
+            advice = 'if a spreadsheet has quoted a cell, pass `format="csv"`'
         elif number < first and is_regular and not self._is_tag(words(line)[-1]):
             advice = "if this line is a title, remove it or start it with '# '"
         else:
@@ -295,12 +301,13 @@ def last_place(lines: list[Line], fields: Sequence[str]) -> tuple[int, int]:
 
 def _numbering(column: Sequence[str]) -> str | None:
     """``words`` is 1 2 3 1 2, ``ids`` 7 7 8 8 or s7 on a first row alone, and ``other`` 0 5 11."""
-    if not column[1:] or not mostly(re.search("[0-9]", x) for x in column if x):
+    slack = len(column) // 10  # a slip on one line in ten must not turn numbers into tokens
+    if not column[1:] or sum(not re.search("[0-9]", x) for x in column if x) > slack:
         return None
     if 2 * sum(b in ("", a) for a, b in pairwise(column)) >= len(column) - 1:
         return "ids"
     slips = [b for a, b in pairwise(map(_number, column)) if b not in (0, 1, a + 1)]
-    if _number(column[0]) in (0, 1) and len(slips) <= len(column) // 10:
+    if _number(column[0]) in (0, 1) and len(slips) <= slack:
         return "words"
     return "other" if mostly(map(_NUMBER.fullmatch, column)) else None
 

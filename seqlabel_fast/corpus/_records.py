@@ -79,11 +79,13 @@ def table_items(source: Source, splitter: Splitter, header: list[str] | None, wi
     """The rows as dicts, or with no header as lists. Lines before the header are comments."""
     rows = ((n, x) for n, _, x in splitter.rows(source.lines, source) if x)
     names = [name.strip() for name in header or ()] + [""] * width
+    gap = " " if header and all(x[:1] == " " for x in header[1:]) else ""  # as in "id, text"
     for number, fields in dropwhile(lambda row: header and row[1] != header, rows):
         if len(fields) > width:
-            raise source.error(number, f"expected {width} columns, got {len(fields)}")
+            cause = f"expected {width} columns, as in the first row, got {len(fields)}"
+            raise source.error(number, f"{cause}; if that row is a title, remove it")
         if fields != header and any(fields):
-            fields += [""] * (width - len(fields))
+            fields[1:] = [x.removeprefix(gap) for x in fields[1:]] + [""] * (width - len(fields))
             yield number, dict(zip(names, fields, strict=False)) if header else fields
 
 
@@ -104,7 +106,7 @@ def table_of_records(reading: Reading) -> Items | None:
     else:  # Rows of one length may be tokens with two fields each, and blank lines show that.
         are_tokens = reading.has_breaks and len({len(words(x)) for x in lines}) == 1
         are_tokens |= len(_joined_columns(columns)) < max(reading.width, 2)
-    header = first if is_headed else None
+    header, width = (first, width if first[1:] else 1) if is_headed else (None, width)
     return None if are_tokens else table_items(reading, splitter, header, width)
 
 
@@ -263,7 +265,7 @@ def _chosen_keys(reading: Reading, number: int, record: Record) -> list[str]:
         chosen = getattr(reading.options, option)
         found = [key for key in _keys(record, chosen, *patterns) if key not in keys]
         if len(found) != 1 and (found or chosen or len(keys) < reading.width):
-            got = f"got the keys {shown(found or list(record))}; choose it with `{option}=`"
+            got = f"got {len(found)} among {shown(found or list(record))}; see `{option}=`"
             raise reading.error(number, f"expected one list such as {chosen or usual!r}, {got}")
         keys += found
     return keys

@@ -115,3 +115,9 @@ def test_raw_texts_come_from_any_records(tmp_path, name, text):
     assert found == [("Hi,\nBo", "1"), ("", "2")]
     with pytest.raises(CorpusError, match="`text_key=`"):
         list(read_texts(path))
+
+
+def test_a_space_after_each_separator_does_not_shift_the_offsets():
+    assert read("id, text, label\n1, Bo left,\"[[0, 2, 'PER']]\"\n") == [
+        (["Bo", "left"], ["B-PER", "O"])
+    ]
