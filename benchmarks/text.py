@@ -155,6 +155,8 @@ def _file_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
             lambda found: [x.count("<mark") for x in found] == [len(x.spans) for x in documents],
         ),
         "read_scored": (lambda: [*reader.read_scored(both())], has_the_words),
+        "read_uncut": (lambda: [*reader.read_uncut(gold())], has_the_words),
+        "Document.flat": (lambda: [x.flat() for x in documents], documents.__eq__),
         "repair": (lambda: "".join(reader.repair(gold(), list)).splitlines(), lines.__eq__),
         "read": (lambda: [*reader.read(gold())], has_the_words),
         "read_tokens": (lambda: [*reader.read_tokens(gold())], has_the_words),
