@@ -80,7 +80,13 @@ _subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub
 
 # These have none. While any name is missing, the plain definitions serve `torch.func`.
 _transforms = _private("_C._functorch.get_interpreter_stack")
-_innermost_transform = _private("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+_GRAD = _private("_C._functorch.TransformType.Grad")
+_VMAP = _private("_C._functorch.TransformType.Vmap")
+_innermost_transform = _private("_C._functorch.peek_interpreter_stack")
+_pop_transform = _private("_C._functorch.pop_dynamic_layer_stack")
+_push_transform = _private("_C._functorch.push_dynamic_layer_stack")
+_as_grad = _private("_C._functorch.CGradInterpreterPtr")
+_as_vmap = _private("_C._functorch.CVmapInterpreterPtr")
 _node_on_one_level = _private("_functorch.utils.enable_single_level_autograd_function")
 _unwrap_if_dead = _private("_C._functorch.unwrap_if_dead")
 _unwrap_for_grad = _private("_C._functorch._unwrap_for_grad")
@@ -109,12 +115,18 @@ def is_reverse_mode() -> bool:
     """Whether the transforms that are on, if any, are only `grad`, `vjp` and `vmap`."""
     if _missing or _forward_ad._current_level >= 0:
         return False
-    return all(transform.key().name in ("Grad", "Vmap") for transform in _transforms() or ())
+    return all(transform.key() in (_GRAD, _VMAP) for transform in _transforms() or ())
 
 
 def is_exporting() -> bool:
     """In PyTorch 2.10, `torch.compile` takes the public function to be always true."""
     return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
+def is_exporting_to_onnx() -> bool:
+    """The cheap questions come first, since `torch.onnx` is slow to import."""
+    capturing = is_exporting() if is_compiling() else _is_tracing()
+    return capturing and torch.onnx.is_in_onnx_export()
 
 
 def needs_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
@@ -154,39 +166,44 @@ def direct_apply(node: type[Function]) -> Callable[..., Any]:
 
 
 def through_transforms(
-    tensors: Sequence[Tensor],
-    node: Callable[..., Tensors],
-    batched: Callable[[Sequence[Tensor], Sequence[int | None], int], Tensors],
+    tensors: Sequence[Any],
+    node: Callable[[Sequence[Any]], Tensors],
+    batched: Callable[[Sequence[Any], Sequence[int | None], int], Tensors],
 ) -> Tensors:
-    """Hands tensors to a node or, under `vmap`, with their axes and its size to a batching rule.
+    """Hands tensors or None to a node or, under `vmap`, with their axes and its size to a rule.
 
     The rule gives the mapped axis first. The node's forward goes on by `beneath_grad`. This is the
     way of `Function.apply`, less its walks over pytrees, which take ten times as long as a loss.
     """
-    tensors = [*map(_unwrap_if_dead, tensors)]  # as after `vjp` has returned
-    if not _are_transforms_active():
-        return node(*tensors)
-    transform = _innermost_transform()
-    if transform.key().name == "Grad":
+    tensors = [x if x is None else _unwrap_if_dead(x) for x in tensors]  # as after `vjp` returns
+    if (transform := _innermost_transform()) is None:
+        return node(tensors)
+    if transform.key() == _GRAD:
         with _node_on_one_level():
-            return node(*tensors)
-    level, size = transform.level(), transform.batch_size()
-    tensors, axes = zip(*(_unwrap_batched(x, level) for x in tensors), strict=True)
-    with transform.lower():
-        if all(axis is None for axis in axes):
-            return through_transforms(tensors, node, batched)
-        outputs = batched(tensors, axes, size)
-    return tuple(_add_batch_dim(x, 0, level) for x in outputs)
+            return node(tensors)
+    level, size = transform.level(), _as_vmap(transform).batchSize()
+    pairs = [(x, x) if x is None else _unwrap_batched(x, level) for x in tensors]
+    tensors, axes = zip(*pairs, strict=True)
+    if axes.count(None) == len(axes):
+        return _beneath(through_transforms, tensors, node, batched)
+    return tuple([_add_batch_dim(x, 0, level) for x in _beneath(batched, tensors, axes, size)])
 
 
-def beneath_grad(function: Callable[[Sequence[Tensor]], Tensors], tensors: Tensors) -> Tensors:
+def beneath_grad(function: Callable[[Sequence[Any]], Tensors], tensors: Sequence[Any]) -> Tensors:
     """Runs it for the transforms and the autograd outside the innermost transform, a `grad`."""
     transform = _innermost_transform()
     level = transform.level()
-    unwrapped = [_unwrap_for_grad(x, level) for x in tensors]
-    with torch.enable_grad(), transform.lower():
-        outputs = function(unwrapped)
-    return tuple(_wrap_for_grad(x, level) for x in outputs)
+    unwrapped = [x if x is None else _unwrap_for_grad(x, level) for x in tensors]
+    with torch.set_grad_enabled(_as_grad(transform).prevGradMode()):
+        return tuple([_wrap_for_grad(x, level) for x in _beneath(function, unwrapped)])
+
+
+def _beneath(function: Callable[..., Tensors], *arguments: Any) -> Tensors:
+    transform = _pop_transform()
+    try:
+        return function(*arguments)
+    finally:
+        _push_transform(transform)
 
 
 def _hold_accumulators(inputs: Sequence[Any]) -> object:

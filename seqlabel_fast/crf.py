@@ -10,8 +10,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ._chain import Queries, Spans, check_constraints, read_allennlp, read_flair
-from ._export import torchscript
+from ._chain import Chain, Queries, Spans, check_constraints, export, read_allennlp, read_flair
 from ._inputs import Paths, fill_if_missing
 from .constraints import Constraints, Violation
 
@@ -37,7 +36,7 @@ class CRF(nn.Module):
 
     Emissions are (T, B, K), and tags and masks (T, B); with `batch_first`, B comes before T in
     inputs and results alike. A mask may have any dtype and any pattern, and a tag of -100 drops its
-    position too. Each sequence is its counted positions, closed up.
+    position too. Each sequence is its counted positions, compacted.
 
     Args:
         num_tags: K.
@@ -89,7 +88,7 @@ class CRF(nn.Module):
         scheme: str | None = None,
         decode_only: bool = False,
     ) -> "CRF":
-        """A CRF that allows only the legal moves of the labels' scheme, such as BIO or BIOES.
+        """A CRF that allows only the legal transitions of the labels' scheme, such as BIO or BIOES.
 
         Example:
             >>> CRF.from_labels(["O", "B-X", "I-X"], batch_first=True).constraints
@@ -159,9 +158,9 @@ class CRF(nn.Module):
             torch.Size([4])
         """
         if is_scripting():
-            settings = self._for_script(False)
-            return torchscript.log_likelihood(settings, emissions, tags, mask, reduction)
-        return self._queries(emissions, mask, tags).log_likelihood(tags, reduction)
+            chain = self._for_script(emissions, mask, tags)
+            return export.log_likelihood(chain, tags if self.batch_first else tags.t(), reduction)
+        return self._queries(emissions, mask, tags, after_hooks=True).loss(reduction, None, -1.0)
 
     def loss(
         self,
@@ -175,13 +174,13 @@ class CRF(nn.Module):
         """The negative log-likelihood of (T, B) `tags` under (T, B, K) `emissions`.
 
         It is a scalar, or (B,) for the reduction `none`, and infinite if `tags` takes a forbidden
-        move. With (K,) class weights it is the sum of `weight[y_t] * -log p(y_t | y_{t-1}, x)`,
-        and `token_mean` divides by the sum of those weights.
+        transition. With (K,) class weights it sums `weight[y_t] * -log p(y_t | y_{t-1}, x)`, and
+        `token_mean` divides by the sum of those weights.
 
         Example:
             >>> CRF(2).loss(torch.randn(3, 1, 2), torch.tensor([[0], [1], [-100]])).backward()
         """
-        return self._queries(emissions, mask).loss(tags, reduction, weight)
+        return self._queries(emissions, mask, tags).loss(reduction, weight)
 
     def partial_loss(
         self,
@@ -210,8 +209,8 @@ class CRF(nn.Module):
             [[0, 2]]
         """
         if is_scripting():
-            return torchscript.decode(self._for_script(True), emissions, mask)
-        return self._queries(emissions, mask, decoding=True).decode()
+            return export.decode(self._for_script(emissions, mask, None))
+        return self._queries(emissions, mask, decoding=True, may_wait=True).decode()
 
     @torch.jit.export
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Paths:
@@ -222,8 +221,8 @@ class CRF(nn.Module):
             [[0], [-100], [2]]
         """
         if is_scripting():
-            tags, score = torchscript.viterbi(self._for_script(True), emissions, mask)
-            return Paths(tags, score)
+            tags, score = export.viterbi(self._for_script(emissions, mask, None))
+            return Paths(tags if self.batch_first else tags.t(), score)
         return self._queries(emissions, mask, decoding=True).viterbi()
 
     def topk(self, emissions: Tensor, k: int, mask: Tensor | None = None) -> Paths:
@@ -270,10 +269,10 @@ class CRF(nn.Module):
         return self._queries(emissions, mask).marginals()
 
     def pair_marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The probability of each move: (T - 1, B, K, K), from row to column.
+        """The probability of each transition: (T - 1, B, K, K), from row to column.
 
-        Entry t - 1 is the move into position t from the counted position before it, and zero if
-        there is no such move.
+        Entry t - 1 is the transition into position t from the counted position before it, and
+        zero if there is none.
 
         Example:
             >>> CRF(2, batch_first=True).pair_marginals(torch.randn(4, 3, 2)).shape
@@ -326,7 +325,7 @@ class CRF(nn.Module):
             >>> torch.allclose(crf.score(emissions, best.tags), best.score)
             True
         """
-        return self._queries(emissions, mask).score(tags)
+        return self._queries(emissions, mask, tags).score()
 
     def path_probability(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None
@@ -337,7 +336,7 @@ class CRF(nn.Module):
             >>> crf, emissions = CRF(2), torch.randn(3, 4, 2)
             >>> confidence = crf.path_probability(emissions, crf.viterbi(emissions).tags)
         """
-        return self._queries(emissions, mask).path_probability(tags)
+        return self._queries(emissions, mask, tags).path_probability()
 
     def span_probability(
         self, emissions: Tensor, tags: Tensor, spans: Spans, mask: Tensor | None = None
@@ -352,10 +351,10 @@ class CRF(nn.Module):
             >>> crf.span_probability(emissions, crf.viterbi(emissions).tags, [(3, 0, 2)]).shape
             torch.Size([1])
         """
-        return self._queries(emissions, mask).span_probability(tags, spans)
+        return self._queries(emissions, mask, tags).span_probability(spans)
 
     def violations(self, tags: Tensor, mask: Tensor | None = None) -> list[Violation]:
-        """Each move in (T, B) `tags` that the constraints forbid: why a loss is infinite.
+        """Each transition in (T, B) `tags` that the constraints forbid: why a loss is infinite.
 
         Example:
             >>> crf = CRF.from_labels(["O", "B-X", "I-X"], batch_first=False)
@@ -374,34 +373,30 @@ class CRF(nn.Module):
         mask: Tensor | None,
         tags: Tensor | None = None,
         decoding: bool = False,
+        after_hooks: bool = False,
+        may_wait: bool = False,
     ) -> Queries:
         # As attributes, the parameters take as long to find as a short sentence takes to decode.
         own: dict[str, Any] = self._parameters
         if "transitions" in own and "start_transitions" in own and "end_transitions" in own:
             scores = own["transitions"], own["start_transitions"], own["end_transitions"]
         else:  # parametrised, pruned or replicated
-            if tags is None:  # only `forward` passes them, and it comes after its hooks
+            if not after_hooks:
                 for hook in self._forward_pre_hooks.values():
                     if isinstance(hook, _PARAMETER_HOOKS):
                         hook(self, ())
             scores = self.transitions, self.start_transitions, self.end_transitions
         constraints = self.constraints if decoding or not self.decode_only else None
-        return Queries(
-            emissions, *scores, mask, constraints, self.batch_first, tags, self._is_layout_stated
-        )
+        layout = self.batch_first, self._is_layout_stated, may_wait
+        return Queries(emissions, *scores, mask, constraints, tags, *layout)
 
-    def _for_script(self, decoding: bool) -> torchscript.Settings:
+    def _for_script(self, emissions: Tensor, mask: Tensor | None, tags: Tensor | None) -> Chain:
         allowed: Tensor | None = self._allowed
-        if self.decode_only and not decoding:
+        if self.decode_only and tags is not None:
             allowed = None
-        return torchscript.Settings(
-            self.transitions,
-            self.start_transitions,
-            self.end_transitions,
-            allowed,
-            self.batch_first,
-            self._is_layout_stated,
-        )
+        start, end = self.start_transitions, self.end_transitions
+        chain = Chain(emissions, self.transitions, start, end, allowed, mask)
+        return export.checked(chain, tags, self.batch_first, self._is_layout_stated)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "constraints":

@@ -4,7 +4,7 @@
 and `start_transitions` and `end_transitions` are (K,). `CRF` describes each result in full.
 
 `transitions` may also be (B, T - 1, K, K), with 1 allowed for B or T - 1. Entry [b, t - 1, i, j]
-then scores the move into tag j at position t, from tag i at the counted position before it.
+then scores the transition into tag j at position t, from tag i at the counted position before it.
 
 Importing this module registers the `torch.ops.seqlabel_fast` operations.
 """
@@ -55,8 +55,8 @@ def crf_log_likelihood(
         >>> crf_log_likelihood(torch.zeros(1, 3, 2), torch.tensor([[0, 1, 1]]), torch.zeros(2, 2))
         tensor(-2.0794)
     """
-    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
-    return batch.log_likelihood(tags, reduction)
+    scores = emissions, transitions, start_transitions, end_transitions
+    return Queries(*scores, mask, constraints, tags).loss(reduction, sign=-1.0)
 
 
 def crf_loss(
@@ -77,8 +77,8 @@ def crf_loss(
         >>> crf_loss(torch.zeros(1, 3, 2), torch.tensor([[0, 1, 1]]), torch.zeros(2, 2))
         tensor(0.6931)
     """
-    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
-    return batch.loss(tags, reduction, weight)
+    scores = emissions, transitions, start_transitions, end_transitions
+    return Queries(*scores, mask, constraints, tags).loss(reduction, weight)
 
 
 def crf_partial_loss(
@@ -149,7 +149,7 @@ def crf_pair_marginals(
     mask: Tensor | None = None,
     constraints: Constraints | None = None,
 ) -> Tensor:
-    """The probability of each move: (B, T - 1, K, K), indexed as transitions of that shape are.
+    """The probability of each transition: (B, T - 1, K, K), indexed as `transitions` would be.
 
     Example:
         >>> crf_pair_marginals(torch.zeros(1, 2, 2), torch.eye(2).log())
@@ -227,8 +227,8 @@ def crf_score(
         >>> crf_score(torch.ones(1, 3, 2), torch.tensor([[0, 1, 1]]), torch.eye(2))
         tensor([4.])
     """
-    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
-    return batch.score(tags)
+    scores = emissions, transitions, start_transitions, end_transitions
+    return Queries(*scores, mask, constraints, tags).score()
 
 
 def crf_path_probability(
@@ -247,8 +247,8 @@ def crf_path_probability(
         >>> crf_path_probability(torch.zeros(1, 3, 2), torch.tensor([[0, 1, 1]]), torch.zeros(2, 2))
         tensor([0.1250])
     """
-    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
-    return batch.path_probability(tags)
+    scores = emissions, transitions, start_transitions, end_transitions
+    return Queries(*scores, mask, constraints, tags).path_probability()
 
 
 def crf_span_probability(
@@ -269,8 +269,8 @@ def crf_span_probability(
         >>> crf_span_probability(emissions, tags, [(0, 1, 3)], torch.zeros(2, 2))
         tensor([0.2500])
     """
-    batch = Queries(emissions, transitions, start_transitions, end_transitions, mask, constraints)
-    return batch.span_probability(tags, spans)
+    scores = emissions, transitions, start_transitions, end_transitions
+    return Queries(*scores, mask, constraints, tags).span_probability(spans)
 
 
 def crf_viterbi(

@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from operator import sub
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._inputs import Chain
-from .._ops import VARYING, Gradients, Kernels, Operation, Outputs, register
+from .._ops import VARYING, Gradients, Kernels, Outputs, register
+from .base import ChainOperation
+from .chain import Chain, constrained, dtype_of
 from .reference import sums
 from .sums import Expectation, LogPartition, Wanted
-from .transforms import composed
 
 
-@register("seqlabel_fast::crf_kl_divergence")
-@dataclass
-class Divergence(Operation):
+class Pair(NamedTuple):
+    """Two chains of one shape and one dtype of results, with one mask."""
+
     emissions: Tensor
     transitions: Tensor
     start: Tensor | None
@@ -28,34 +29,34 @@ class Divergence(Operation):
     other_allowed: Tensor | None
     mask: Tensor | None
 
-    # A sequence's factor is 1, or 0 if it has no gradient, or NaN if it is undefined.
-    outputs, kept_outputs = ("result", "factors"), ("factors",)
-    differentiable_inputs = tuple(
-        side + name for side in ("", "other_") for name in Chain._fields[:4]
-    )
-    batch_axis = 0
-    compose = staticmethod(composed)
+    @classmethod
+    def of(cls, p: Chain, q: Chain) -> "Pair":
+        if dtype_of(p) != dtype_of(q):
+            p, q = p.to(torch.float64), q.to(torch.float64)
+        own, other = ((x.emissions, x.transitions, x.start, x.end) for x in (p, q))
+        return cls(*own, *other, p.allowed, q.allowed, p.mask)
 
     def chains(self) -> tuple[Chain, Chain]:
         own = self.emissions, self.transitions, self.start, self.end
         other = self.other_emissions, self.other_transitions, self.other_start, self.other_end
         return Chain(*own, self.allowed, self.mask), Chain(*other, self.other_allowed, self.mask)
 
+
+@register("seqlabel_fast::crf_kl_divergence")
+@dataclass
+class Divergence(ChainOperation):
+    chain: Pair  # type: ignore[assignment]
+
+    # A sequence's factor is 1, or 0 if it has no gradient, or NaN if it is undefined.
+    outputs, kept_outputs = ("result", "factors"), ("factors",)
+    differentiable_inputs = Pair._fields[: Pair._fields.index("allowed")]
+
     def row(self) -> str:
-        return self.name + VARYING if any(map(Chain.varies, self.chains())) else self.name
-
-    def counted(self) -> Tensor:
-        return self.chains()[0].counted()
-
-    def has_second_derivative(self) -> bool:
-        return False
+        return self.name + VARYING if self.chain.other_transitions.dim() == 4 else super().row()
 
     def allocate(self) -> Outputs:
-        own, other = self.chains()
-        dtype = own.result_dtype(*other.scores())
-        return tuple(
-            self.emissions.new_empty(self.emissions.shape[0], dtype=dtype) for _ in self.outputs
-        )
+        emissions, dtype = self.chain.emissions, self.dtype()
+        return tuple(emissions.new_empty(emissions.shape[0], dtype=dtype) for _ in self.outputs)
 
     def launch(self, kernels: Kernels, outputs: Outputs) -> None:
         (result, factors), (p, q) = outputs, self._checked(kernels)
@@ -70,7 +71,7 @@ class Divergence(Operation):
         result.copy_(value).masked_fill_(is_impossible, 0).masked_fill_(is_undefined, torch.nan)
 
     def allocate_gradients(self) -> Gradients:
-        own, other = (LogPartition(chain).allocate_gradients() for chain in self.chains())
+        own, other = (LogPartition(chain).allocate_gradients() for chain in self.chain.chains())
         return *own, *other
 
     def launch_backward(
@@ -98,14 +99,14 @@ class Divergence(Operation):
             gradient.sub_(count.sum_to_size(gradient.shape))
 
     def reference(self) -> Outputs:
-        return sums.kl_divergence(*self.chains())
+        return sums.kl_divergence(*self.chain.chains())
 
     def _checked(self, kernels: Kernels) -> tuple[Chain, Chain]:
         """Before any of PyTorch's kernels reads them."""
-        p, q = self.chains()
+        p, q = self.chain.chains()
         kernels.check_chain(p)
         kernels.check_chain(q)
-        if p.emissions.shape != q.emissions.shape or p.result_dtype() != q.result_dtype():
+        if p.emissions.shape != q.emissions.shape or dtype_of(p) != dtype_of(q):
             raise ValueError("the two chains must have one shape, and be float64 both or neither")
         return p, q
 
@@ -113,6 +114,5 @@ class Divergence(Operation):
 def _advantage(p: Chain, q: Chain) -> Expectation:
     """Of p's score less q's, which is +inf where q alone forbids. Large offsets need float64."""
     emissions = p.emissions.to(torch.float64, copy=True).sub_(q.emissions)
-    transitions, start, end = map(sub, p.constrained(torch.float64), q.constrained(torch.float64))
-    gains = Chain(emissions, transitions, start, end, None, p.mask)
-    return Expectation.along(p, gains, Tensor.scatter_add_)
+    others = map(sub, constrained(p, torch.float64), constrained(q, torch.float64))
+    return Expectation.along(p, (emissions, *others), Tensor.scatter_add_)

@@ -1,94 +1,101 @@
-"""Refuses what may be batch-first input to a CRF that is time-first only by default."""
+"""Catches what may be batch-first input to a CRF that is time-first only by default.
 
-from collections import deque
-from threading import Lock
+Both pass the same shape checks, so it is told by its padding.
+"""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._inputs import (
-    IGNORED_TAG,
-    checks_before_launch,
-    has_values,
-    layout_message,
-    may_be_transposed,
-)
-from .._ops import Way, is_exporting_to_onnx, kernels_for
-from .._torch import is_transformed, needs_dispatcher
+from .._inputs import IGNORED_TAG, checks_before_launch
+from .._ops import Way, kernels_for
+from .._torch import is_exporting, is_exporting_to_onnx, is_transformed, needs_dispatcher
+
+_has_seen_a_gpu = False
 
 
-def checked_layout(values: Tensor) -> Tensor:
-    """A (T, B) mask of flags, or int64 tags, to use from here on."""
-    if has_values(values):
-        _look(values)
-    elif is_transformed():
-        if values.is_cpu and not needs_dispatcher(()):
-            _judge(values, "This input")
-    elif not is_exporting_to_onnx():  # which has no way to raise
-        return _in_a_graph(values)
-    return values
+def read_layout(tags: Any, mask: Any, may_wait: bool) -> tuple[Any, Any, Tensor | None]:
+    """Takes (T, B) int64 tags and a mask of flags, or None, and gives them to use from here on.
+
+    The wrong layout raises where looking costs no wait. Elsewhere the last result says whether it
+    is wrong, and the caller then gives NaN.
+    """
+    given = [mask] if tags is None else [tags] if mask is None else [mask, tags]
+    if given[0] is None:
+        return tags, mask, None
+    if not (needs_dispatcher(given) or is_transformed() or given[0].is_meta):
+        if _has_looked(given, may_wait):
+            return tags, mask, None
+    elif is_exporting_to_onnx():  # whose graph the slices would tie to sizes above 2
+        return tags, mask, None
+    elif not is_transformed() and (given[0].is_cpu or is_exporting()):
+        tags, mask = (x if x is None else _in_a_graph(x) for x in (tags, mask))
+        return tags, mask, None
+    is_wrong = may_be_transposed(torch.stack([*map(counted_by, given)])).any()
+    if is_transformed() and is_wrong.is_cpu and not needs_dispatcher(()):
+        _refuse(torch.func.debug_unwrap(is_wrong), given[0])  # vmap forbids a branch on values
+        return tags, mask, None
+    return tags, mask, is_wrong
+
+
+def _has_looked(given: list[Tensor], may_wait: bool) -> bool:
+    """A GPU is waited for until one call has passed, so that a wrong program gets the error."""
+    global _has_seen_a_gpu
+    if is_on_a_gpu := _is_on_a_gpu(given[0]):
+        waits = may_wait or not _has_seen_a_gpu or checks_before_launch()
+        if not waits or torch.cuda.is_current_stream_capturing():
+            return False
+    for values in given:
+        kernels = kernels_for(values := values.cpu())
+        if isinstance(kernels, Way) or not kernels.is_right_padded(values):
+            check_layout(values)
+    _has_seen_a_gpu |= is_on_a_gpu
+    return True
+
+
+def _is_on_a_gpu(values: Tensor) -> bool:
+    """On other devices the fallback waits anyway."""
+    return values.is_cuda
 
 
 @torch.library.custom_op("seqlabel_fast::checked_layout", mutates_args=())
 def _in_a_graph(values: Tensor) -> Tensor:
     """A copy, since a graph would drop an operator whose result nothing uses."""
-    _look(values)
+    _has_looked([values], may_wait=True)
     return values.clone()
 
 
 _in_a_graph.register_fake(lambda values: torch.empty_like(values))
 
 
-def _look(values: Tensor) -> None:
-    if values.is_cpu:
-        _check(values, "This input")
-    elif not values.is_cuda:  # there the fallback waits anyway
-        _check(values.cpu(), "This input")
-    elif not torch.cuda.is_current_stream_capturing():
-        downloads.add(values)
+def counted_by(values: Tensor, ignored: int = IGNORED_TAG) -> Tensor:
+    return values != ignored if values.dtype == torch.int64 else values.to(torch.bool)
 
 
-def _check(on_host: Tensor, which: str) -> None:
-    kernels = kernels_for(on_host)
-    if isinstance(kernels, Way) or not kernels.is_right_padded(on_host):
-        _judge(on_host, which)
+def may_be_transposed(counted: Tensor) -> Tensor:
+    """Of (..., T, B) booleans: whether a sequence starts late, or the holes are padding along B.
 
-
-def _judge(values: Tensor, which: str) -> None:
-    counted = values != (IGNORED_TAG if values.dtype is torch.int64 else 0)
-    if torch.func.debug_unwrap(may_be_transposed(counted)).any():  # vmap forbids a branch on values
-        raise ValueError(layout_message(f"{which} of shape {tuple(values.shape)}"))
-
-
-class Downloads:
-    """Masks and tags on their way from a GPU. Each is checked by the first call after it arrives.
-
-    Only the first of all is waited for, and after a refusal each until one passes.
+    They are if one sequence is full, and along B the flags only rise or only fall.
     """
-
-    def __init__(self) -> None:
-        self._queue: deque[tuple[Tensor, torch.cuda.Event]] = deque()
-        self._lock = Lock()
-        self._waits = True
-
-    def add(self, values: Tensor) -> None:
-        if self._waits or checks_before_launch():
-            _check(values.cpu(), "This input")
-            self._waits = False
-            return
-        self.check_arrived()
-        on_host = values.to("cpu", non_blocking=True)  # which PyTorch puts in pinned memory
-        self._queue.append((on_host, torch.cuda.current_stream(values.device).record_event()))
-
-    def check_arrived(self) -> None:
-        with self._lock:
-            try:
-                while self._queue and self._queue[0][1].query():
-                    _check(self._queue.popleft()[0], "This or an earlier call's input")
-            except ValueError:
-                self._queue.clear()
-                self._waits = True
-                raise
+    each, before, after = [-2, -1], counted[..., :-1], counted[..., 1:]
+    has_holes = (counted[..., 1:, :] > counted[..., :-1, :]).any(each)
+    goes_both_ways = (after > before).any(each) & (after < before).any(each)
+    is_padded_along_batch = has_holes & counted.all(-2).any(-1) & ~goes_both_ways
+    return is_padded_along_batch | ~counted[..., :1, :].all(each)
 
 
-downloads = Downloads()
+def check_layout(values: Tensor) -> None:
+    _refuse(may_be_transposed(counted_by(values)), values)
+
+
+def _refuse(is_wrong: Tensor, values: Tensor) -> None:
+    """The message starts as pytorch-crf's does."""
+    if is_wrong.any():
+        raise ValueError(
+            "mask of the first timestep must all be on, no tag there may be -100, and padding must "
+            "lie along time, unless the CRF is told its layout. This input of shape "
+            f"({values.shape[0]}, {values.shape[1]}) does not fit the default, which is (time, "
+            "batch, tags). If it is (batch, time, tags), make the CRF with batch_first=True. If it "
+            "is time-first, batch_first=False allows any mask."
+        )

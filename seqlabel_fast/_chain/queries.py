@@ -3,11 +3,12 @@
 The messages about emissions, tags, mask and reduction keep pytorch-crf's wording.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._inputs import (
-    Chain,
     Paths,
     as_indices,
     check_count,
@@ -17,27 +18,20 @@ from .._inputs import (
     widest_dtype,
 )
 from .._ops import Way, route, run
+from .._torch import is_exporting_to_onnx
 from ..constraints import Constraints
-from .compiled import run_loss
-from .divergence import Divergence
-from .layout import checked_layout, downloads
-from .paths import Sample, Score, Topk, Viterbi, decode
+from . import export, paths, sums
+from .chain import Chain
+from .divergence import Divergence, Pair
+from .layout import read_layout
+from .reference.sums import checked_reduction
 from .spans import Spans, as_spans
-from .sums import (
-    Entropy,
-    LogPartition,
-    Loss,
-    Marginals,
-    PairMarginals,
-    PartialLoss,
-    SpanProbability,
-)
-
-_REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
 
 class Queries:
     """A checked batch. Arguments and results keep the caller's layout; `chain` is batch-first."""
+
+    tags: Any  # batch-first too, for the queries that take them
 
     def __init__(
         self,
@@ -47,9 +41,10 @@ class Queries:
         end: Tensor | None,
         mask: Tensor | None,
         constraints: Constraints | None,
-        batch_first: bool = True,
         tags: Tensor | None = None,
+        batch_first: bool = True,
         is_layout_stated: bool = True,
+        may_wait: bool = False,
     ) -> None:
         check_floats("emissions", emissions)
         check_floats("transitions", transitions)
@@ -65,90 +60,81 @@ class Queries:
         if constraints is not None:
             check_constraints(constraints, num_tags)
             allowed = constraints._table_on(emissions.device)
-        self.shape, self.batch_first, self.is_layout_stated = shape, batch_first, is_layout_stated
-        is_bad = None
+        self.shape, self.batch_first = shape, batch_first
+        is_bad = is_transposed = None
+        if tags is not None:  # where both are wrong, pytorch-crf blames the tags
+            tags = self._per_position("tags", as_indices("tags", tags))
         if mask is not None:
             mask, is_bad = read_flags("mask", mask)
-            if tags is not None and mask.shape != (shape[0], shape[1]):
-                self._tags(tags)  # where both are wrong, pytorch-crf blames the tags
-            mask = self._per_position("mask", mask)
+            self._per_position("mask", mask)
         if not batch_first:
+            if not is_layout_stated:
+                tags, mask, is_transposed = read_layout(tags, mask, may_wait)
             emissions = emissions.transpose(0, 1)
-        self.chain = Chain(emissions, transitions, start, end, allowed, mask)
-        if is_bad is not None:
-            self._spoil(is_bad)
+            tags, mask = None if tags is None else tags.t(), None if mask is None else mask.t()
+        self.chain, self.tags = Chain(emissions, transitions, start, end, allowed, mask), tags
+        for verdict in (is_bad, is_transposed):
+            if verdict is not None:
+                self._spoil(verdict)
 
-    def log_likelihood(self, tags: Tensor, reduction: str) -> Tensor:
-        return run_loss(Loss(self.chain, self._tags(tags), None, _checked(reduction), -1.0))
-
-    def loss(self, tags: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
-        check_per_tag("weight", weight, self.shape[2])
-        return run_loss(Loss(self.chain, self._tags(tags), weight, _checked(reduction), 1.0))
+    def loss(self, reduction: str, weight: Tensor | None = None, sign: float = 1.0) -> Tensor:
+        if weight is not None:
+            check_per_tag("weight", weight, self.shape[2])
+        loss = sums.Loss(self.chain, self.tags, weight, checked_reduction(reduction), sign)
+        return sums.run_loss(loss)
 
     def partial_loss(self, candidates: Tensor, reduction: str) -> Tensor:
         flags, is_bad = read_flags("candidates", candidates)
-        if flags.shape != self.shape:
-            raise ValueError(
-                f"candidates must have the shape of emissions, {tuple(self.shape)}, "
-                f"got {tuple(candidates.shape)}"
-            )
         if is_bad is not None:
             self._spoil(is_bad)
-        return run_loss(PartialLoss(self.chain, self._swapped(flags), _checked(reduction)))
+        flags, reduction = self._per_tag("candidates", flags), checked_reduction(reduction)
+        return sums.run_loss(sums.PartialLoss(self.chain, flags, reduction))
 
     def log_partition(self) -> Tensor:
-        return run(LogPartition(self.chain))
+        return run(sums.LogPartition(self.chain))
 
     def marginals(self) -> Tensor:
-        return self._swapped(run(Marginals(self.chain)))
+        if is_exporting_to_onnx() and self.chain.transitions.dim() == 2:
+            return self._swapped(export.onnx_marginals(self.chain))
+        return self._swapped(run(sums.Marginals(self.chain)))
 
     def pair_marginals(self) -> Tensor:
-        return self._swapped(run(PairMarginals(self.chain)))
+        return self._swapped(run(sums.PairMarginals(self.chain)))
 
     def entropy(self) -> Tensor:
-        return run(Entropy(self.chain))
+        return run(sums.Entropy(self.chain))
 
     def kl_divergence(self, other_emissions: Tensor, other: Chain) -> Tensor:
         """`other` gives the other side's parameters and constraints."""
         check_floats("other_emissions", other_emissions)
-        if other_emissions.shape != self.shape:
-            raise ValueError(
-                f"other_emissions must have the shape of emissions, {tuple(self.shape)}, "
-                f"got {tuple(other_emissions.shape)}"
-            )
-        p, q = self.chain, other._replace(emissions=self._swapped(other_emissions))
-        if p.result_dtype() != q.result_dtype():
-            p, q = p.to(torch.float64), q.to(torch.float64)
-        result, _ = run(Divergence(*p.scores(), *q.scores(), p.allowed, q.allowed, p.mask))
-        return result
+        other = other._replace(emissions=self._per_tag("other_emissions", other_emissions))
+        return run(Divergence(Pair.of(self.chain, other)))[0]
 
-    def score(self, tags: Tensor) -> Tensor:
-        _, scores = run(Score(self.chain, self._tags(tags)))
-        return scores
+    def score(self) -> Tensor:
+        return run(paths.Score(self.chain, self.tags))[1]
 
-    def path_probability(self, tags: Tensor) -> Tensor:
-        return self.log_likelihood(tags, "none").exp()
+    def path_probability(self) -> Tensor:
+        return self.loss("none", sign=-1.0).exp()
 
-    def span_probability(self, tags: Tensor, spans: Spans) -> Tensor:
-        call = SpanProbability(self.chain, self._tags(tags), as_spans(spans))
+    def span_probability(self, spans: Spans) -> Tensor:
+        call = sums.SpanProbability(self.chain, self.tags, as_spans(spans))
         # A graph holds the two parts too, as it may later run on any device.
         if isinstance(route(call.arguments(), call.row()), Way) or not call.spans.is_cpu:
             return call.joined(run)
         return run(call)
 
     def decode(self) -> list[list[int]]:
-        paths = decode(self.chain)
-        if not self.is_layout_stated and self.chain.emissions.is_cuda:
-            downloads.check_arrived()  # the mask came before the paths
-        return paths
+        return paths.decode(self.chain)
 
     def viterbi(self) -> Paths:
-        tags, score = run(Viterbi(self.chain))
+        chain = self.chain
+        is_for_onnx = is_exporting_to_onnx() and chain.transitions.dim() == 2
+        tags, score = export.onnx_viterbi(chain) if is_for_onnx else run(paths.Viterbi(chain))
         return Paths(self._swapped(tags), score)
 
     def topk(self, k: int) -> Paths:
         check_count("k", k)
-        tags, score = run(Topk(self.chain, k))
+        tags, score = run(paths.Topk(self.chain, k))
         return Paths(self._swapped(tags, first_axis=1), score)
 
     def sample(self, n: int, generator: torch.Generator | None) -> Tensor:
@@ -159,10 +145,7 @@ class Queries:
             uniforms = torch.rand(shape, dtype=dtype, device=device)
         else:
             uniforms = torch.rand(shape, dtype=dtype, device=device, generator=generator)
-        return self._swapped(run(Sample(self.chain, uniforms)), first_axis=1)
-
-    def _tags(self, tags: Tensor) -> Tensor:
-        return self._per_position("tags", as_indices("tags", tags))
+        return self._swapped(run(paths.Sample(self.chain, uniforms)), first_axis=1)
 
     def _per_position(self, name: str, values: Tensor) -> Tensor:
         shape = self.shape
@@ -171,16 +154,22 @@ class Queries:
                 f"the first two dimensions of emissions and {name} must match, "
                 f"got {tuple(shape[:2])} and {tuple(values.shape)}"
             )
-        if self.batch_first:
-            return values
-        return (values if self.is_layout_stated else checked_layout(values)).t()
+        return values
+
+    def _per_tag(self, name: str, values: Tensor) -> Tensor:
+        if values.shape != self.shape:
+            raise ValueError(
+                f"{name} must have the shape of emissions, {tuple(self.shape)}, "
+                f"got {tuple(values.shape)}"
+            )
+        return self._swapped(values)
 
     def _spoil(self, is_bad: Tensor) -> None:
         """If so, every sequence becomes undefined, even one that the mask would leave empty."""
-        emissions, transitions, start, end, allowed, mask = self.chain
+        emissions, _, start, _, _, mask = self.chain
         start = emissions.new_zeros(self.shape[2]) if start is None else start
-        start, mask = start.masked_fill(is_bad, torch.nan), None if mask is None else mask | is_bad
-        self.chain = Chain(emissions, transitions, start, end, allowed, mask)
+        mask = None if mask is None else mask | is_bad
+        self.chain = self.chain._replace(start=start.masked_fill(is_bad, torch.nan), mask=mask)
 
     def _swapped(self, values: Tensor, first_axis: int = 0) -> Tensor:
         """Between batch-first and the caller's layout, either way."""
@@ -199,22 +188,16 @@ def check_constraints(constraints: object, num_tags: int) -> None:
 
 def _for_each_position(transitions: Tensor, batch: torch.Size) -> Tensor:
     """Checks transitions that are not the plain (K, K) for batch-first emissions of this shape."""
-    shape, moves = tuple(transitions.shape), max(batch[1] - 1, 0)
+    shape, steps = tuple(transitions.shape), max(batch[1] - 1, 0)
     if len(shape) not in (2, 4) or shape[-1] != shape[-2] or shape[-1] == 0:
         raise ValueError(
             f"transitions must have shape (K, K) or (B, T - 1, K, K) with K > 0, got {shape}"
         )
     if batch[2] != shape[-1]:
         raise ValueError(f"expected last dimension of emissions is {shape[-1]}, got {batch[2]}")
-    if shape[0] not in (batch[0], 1) or shape[1] not in (moves, 1):
+    if shape[0] not in (batch[0], 1) or shape[1] not in (steps, 1):
         raise ValueError(
-            f"transitions for each position must start with (B, T - 1) = {batch[0], moves}, "
+            f"transitions for each position must start with (B, T - 1) = {batch[0], steps}, "
             f"or 1 for either, got {shape}"
         )
     return transitions.squeeze((0, 1)) if shape[:2] == (1, 1) else transitions
-
-
-def _checked(reduction: str) -> str:
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"invalid reduction: {reduction}")
-    return reduction

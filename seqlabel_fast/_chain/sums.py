@@ -2,37 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
-from typing import NamedTuple
+from operator import sub
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _export
-from .._inputs import (
-    Chain,
-    checks_before_launch,
-    edge_places,
-    widest_dtype,
-)
+from .._inputs import widest_dtype
 from .._ops import (
+    REGISTERED,
     VARYING,
     Backward,
+    Derivatives,
     Gradients,
     Kernels,
     Operation,
     Outputs,
-    Signature,
+    composed,
+    described,
     register,
+    rescale,
+    route,
     run,
 )
-from .._torch import subtract_each
+from .._torch import is_exporting, subtract_each
 from .base import ChainOperation
-from .paths import Score, gradient_factors
+from .chain import Chain, counted_in, dtype_of, edge_places
+from .paths import Score, gradient_factors, score_along
 from .reference import sums
 from .spans import span_probability
-from .transforms import composed
 
 _FEW_CELLS = 2**22  # 32 MB in float64
 
@@ -45,16 +43,17 @@ class Wanted(NamedTuple):
     gradients: Gradients | None
 
 
-@dataclass
 class Sum(ChainOperation):
-    """An operation whose forward and backward are one kernel."""
+    """An operation whose forward and backward are one kernel, by default that of its name."""
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        raise NotImplementedError
+        others = (getattr(self, name) for name in self.other_fields)
+        getattr(kernels, self.name)(self.chain, *others, *wanted)
 
     def allocate(self) -> Tensor:
         emissions = self.chain.emissions
-        return emissions.new_empty(emissions.shape[0], dtype=self.dtype())
+        size = emissions.shape[0] if self.reduction == "none" else ()
+        return emissions.new_empty(size, dtype=self.dtype())
 
     def launch(self, kernels: Kernels, result: Tensor) -> None:
         self.fill(kernels, Wanted(None, result, None))
@@ -63,78 +62,53 @@ class Sum(ChainOperation):
         self.fill(kernels, Wanted(upstream, None, gradients))
 
 
+@described
 @dataclass
 class Expectation(Sum):
     """The mean of what a path gains. Its gradients are the Hessian of log Z times the gains.
 
-    Only other operations' derivatives call it, so it is no operator.
+    Only other operations call it, so it is no operator.
     """
 
     gains: Tensor  # (B, T, K)
     pair_gains: Tensor  # in either form of the transitions
 
-    name = "crf_expectation"
+    name, plain = "crf_expectation", staticmethod(sums.expectation)
 
     @classmethod
-    def along(
-        cls, chain: Chain, direction: Chain, add: Callable[..., Tensor] = Tensor.scatter_add
-    ) -> "Expectation":
-        """Of a path's score in `direction`, which has both a start and an end."""
-        gains, pair_gains, start, end = direction.scores()
+    def along(cls, chain: Chain, scores: Gradients, add: Any = Tensor.scatter_add) -> "Expectation":
+        """Of a path's score under these emissions, transitions, start and end."""
+        gains, pair_gains, *edges = scores
         if gains.numel():
-            places = edge_places(chain.counted(), gains.shape[2]).split(1, 1)
-            for place, edge in zip(places, (start, end), strict=True):
-                assert edge is not None
+            places = edge_places(counted_in(chain), gains.shape[2]).split(1, 1)
+            for place, edge in zip(places, edges, strict=True):
                 gains = add(gains, 1, place, edge.expand_as(place))
         return cls(chain, gains, pair_gains)
 
     def allocate(self) -> Tensor:
         return self.gains.new_empty(self.gains.shape[0], dtype=torch.float64)
 
-    def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        kernels.crf_expectation(self.chain, self.gains, self.pair_gains, *wanted)
-
-    def reference(self) -> Tensor:
-        return sums.expectation(self.chain, self.gains, self.pair_gains)
-
-
-Expectation.signature = Signature(Expectation)
+    def curvature(self, shares: Tensor) -> Gradients:
+        """The derivative along the gains of the gradients of sum(shares * log Z)."""
+        return composed(self.backward((shares,), (), self))
 
 
 class ForwardBackward(Sum):
     """A sum by the loss kernel, which finds the gradients on its way to the result."""
 
-    reduction: str
-
-    def allocate(self) -> Tensor:
+    def with_gradients(self, kernels: Kernels) -> tuple[Tensor, Gradients] | None:
+        each: Gradients = ()
+        # Unreduced, the upstream gradients are yet to come, so the sequences' must stay apart.
         if self.reduction == "none":
-            return super().allocate()
-        return self.chain.emissions.new_empty((), dtype=self.dtype())
-
-    def precomputes_gradients(self, kernels: Kernels) -> bool:
-        if self.reduction != "none":
-            return True
-        # The upstream gradients are yet to come, so each sequence's gradients must stay apart.
-        batch_size, length, num_tags = self.chain.emissions.shape
-        is_affordable = num_tags <= length or batch_size * num_tags**2 <= _FEW_CELLS
-        can_keep = getattr(kernels, "keeps_sequences_apart", False) and not self.chain.varies()
-        return is_affordable and can_keep
-
-    def compute_with_gradients(self, kernels: Kernels) -> tuple[Tensor, Gradients]:
-        result, gradients = self.allocate(), self.allocate_gradients()
-        if result.dim():
-            gradients += (self._allocate_each(),)
+            if not getattr(kernels, "keeps_sequences_apart", False) or VARYING in self.row():
+                return None
+            batch_size, length, num_tags = self.chain.emissions.shape
+            if num_tags > length and batch_size * num_tags**2 > _FEW_CELLS:
+                return None
+            each = (self._allocate_each(),)
+        result, gradients = self.allocate(), self.allocate_gradients() + each
         self.fill(kernels, Wanted(None, result, gradients))
         return result, gradients
-
-    @staticmethod
-    def rescale(kernels: Kernels, upstream: Tensor, gradients: Gradients) -> Gradients:
-        if not upstream.dim():
-            kernels.rescale(upstream, gradients)
-            return gradients
-        kernels.rescale_sequences(upstream, gradients)
-        emissions, transitions, start, end, _each = gradients
-        return emissions, transitions, start, end
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
         """One matrix, expanded for a gradient for each sequence, keeps its faster kernel."""
@@ -144,193 +118,216 @@ class ForwardBackward(Sum):
             return
         kernels.check_chain(self.chain)
         (emissions, transitions, start, end), each = gradients, self._allocate_each()
-        matrix, unused = (x.select(0, 0).squeeze(0) for x in (matrices, transitions))
+        matrix, unused = matrices.select(0, 0).squeeze(0), transitions.select(0, 0).squeeze(0)
         shared = replace(self, chain=self.chain._replace(transitions=matrix))
         shared.fill(kernels, Wanted(upstream, None, (emissions, unused, start, end, each)))
-        moves, starts, ends = each.split((len(matrix), 1, 1), 1)
-        transitions.copy_(moves[:, None])
-        start.copy_(starts.sum((0, 1)))
-        end.copy_(ends.sum((0, 1)))
+        transitions.copy_(each[:, None, :-2])
+        for gradient, value in zip((start, end), each[:, -2:].sum(0).unbind(), strict=True):
+            gradient.copy_(value)
 
     def _allocate_each(self) -> Tensor:
         """For the gradients of the transitions, the start and the end, for each sequence apart."""
-        batch_size, _, num_tags = self.chain.emissions.shape
-        return self.chain.emissions.new_empty(
-            batch_size, num_tags + 2, num_tags, dtype=torch.float64
-        )
+        batch_size, _, num_tags = (emissions := self.chain.emissions).shape
+        return emissions.new_empty(batch_size, num_tags + 2, num_tags, dtype=torch.float64)
 
     def weights(self) -> Tensor:
         """What each position adds to the count of tokens."""
         return self.counted()
 
-    def compose(self, call: Operation) -> Outputs:
-        """Unreduced, so that `vmap` can put several batches into one."""
-        if call is not self or self.reduction == "none":
-            return composed(call)
-        values = composed(replace(self, reduction="none"))  # type: ignore[call-arg]
-        if self.reduction == "sum":  # it needs no count of tokens, which is slow under a transform
-            return values.sum()
-        return sums.reduce(values, self.weights(), self.reduction).to(values.dtype)
+    def second_derivatives(self, backward: Backward, direction: Gradients) -> Derivatives | None:
+        [upstream], weights = backward.upstreams, self.weights()
+        by = sums.divisor_of(weights, self.reduction, upstream.dtype)
+        if not (found := self.derivatives_of_each((upstream / by).expand(len(weights)), direction)):
+            return None
+        slopes, curvature = found
+        return lambda: sums.reduce(slopes(), weights, self.reduction), curvature
 
-    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
-        """A sequence's value, less any linear term, is the sum of these multiples of log Z."""
-        return [(1.0, self.chain)]
-
-    def has_second_derivative(self) -> bool:
-        return True
-
-    def slope(self, direction: Chain) -> Tensor:
-        return sums.reduce(self._slopes(direction), self.weights(), self.reduction)
-
-    def _slopes(self, direction: Chain) -> Tensor:
-        terms = (f * composed(Expectation.along(c, direction)) for f, c in self.partitions())
-        return reduce(add, terms)
-
-    def curvature(self, upstream: Tensor, direction: Chain) -> Gradients:
-        shares = upstream.expand(self.chain.emissions.shape[0])
-        shares = shares / sums.divisor(self.weights(), self.reduction)
-        terms = (
-            composed(Backward((shares * factors,), (), Expectation.along(chain, direction)))
-            for factors, chain in self.partitions()
-        )
-        return tuple(reduce(add, parts) for parts in zip(*terms, strict=True))
+    def derivatives_of_each(self, shares: Tensor, direction: Gradients) -> Derivatives | None:
+        """Before the reduction. A value is multiples of log Z, less a linear term."""
+        mean = Expectation.along(self.chain, direction)
+        return lambda: composed(mean), mean.curvature(shares)
 
 
-@register("seqlabel_fast::crf_loss")
+@register("seqlabel_fast::crf_loss", sums.loss)
 @dataclass
 class Loss(ForwardBackward):
     """`sign` times the negative log-likelihood."""
 
     tags: Tensor
     weight: Tensor | None
-    reduction: str
-    sign: float
+    reduction: str = "none"
+    sign: float = 1.0
 
     def row(self) -> str:
-        name = self.name if self.weight is None else "crf_weighted_loss"
+        name = "crf_loss" if self.weight is None else "crf_weighted_loss"
         return name + VARYING if self.chain.transitions.dim() == 4 else name
 
     def dtype(self) -> torch.dtype:
-        return self.chain.result_dtype(self.weight)
+        return dtype_of(self.chain, self.weight)
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        if checks_before_launch():
-            self.check(self.tags)
-        kernels.crf_loss(self.chain, self.tags, self.weight, self.reduction, self.sign, *wanted)
+        tags = self.checked(self.tags)
+        kernels.crf_loss(self.chain, tags, self.weight, self.reduction, self.sign, *wanted)
 
     def weights(self) -> Tensor:
         return sums.token_weights(self.tags, self.counted(), self.weight)
 
-    def has_second_derivative(self) -> bool:
-        return self.weight is None
-
-    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
+    def derivatives_of_each(self, shares: Tensor, direction: Gradients) -> Derivatives | None:
+        if self.weight is not None:
+            each = replace(self, reduction="none")
+            return Sum.second_derivatives(each, each.backward((shares,), (), each), direction)
         _, gold = run(Score(self.chain.map(Tensor.detach), self.tags))
-        return [(self.sign * gradient_factors(gold), self.chain._replace(mask=self.counted()))]
+        factors, counted = self.sign * gradient_factors(gold), self.counted()
+        mean = Expectation.along(self.chain._replace(mask=counted), direction)
 
-    def _slopes(self, direction: Chain) -> Tensor:
-        [(factors, chain)] = self.partitions()
-        _, gold = composed(Score(direction, self.tags))
-        return factors * (composed(Expectation.along(chain, direction)) - gold)
+        def slopes() -> Tensor:
+            return factors * (composed(mean) - score_along(direction, self.tags, counted))
 
-    def reference(self) -> Tensor:
-        return sums.loss(self.chain, self.tags, self.weight, self.reduction, self.sign)
+        return slopes, mean.curvature(shares * factors)
 
 
-@register("seqlabel_fast::crf_log_partition")
+@register("seqlabel_fast::crf_log_partition", sums.log_partition)
 @dataclass
 class LogPartition(ForwardBackward):
-    reduction = "none"
-
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        _fill_log_partition(kernels, self.chain, wanted)
-
-    def reference(self) -> Tensor:
-        return sums.log_partition(self.chain)
+        kernels.crf_loss(self.chain, None, None, "none", 1.0, *wanted)
 
 
-@register("seqlabel_fast::crf_partial_loss")
+@register("seqlabel_fast::crf_partial_loss", sums.partial_loss)
 @dataclass
 class PartialLoss(ForwardBackward):
     """log Z of all paths less log Z of those inside, subtracted in float64 as they cancel."""
 
     candidates: Tensor
-    reduction: str
+    reduction: str = "none"
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
         gradients = wanted.gradients
-        inner = None if gradients is None else tuple(map(torch.empty_like, gradients))
+        inner = gradients and tuple(map(torch.empty_like, gradients))
         kernels.crf_partial_loss(self.chain, self.candidates, self.reduction, *wanted, inner)
-        if gradients is not None and inner is not None:
+        if gradients and inner:
             subtract_each(_written(gradients), _written(inner))
 
-    def partitions(self) -> list[tuple[Tensor | float, Chain]]:
-        inside = self.chain.emissions.masked_fill(self.candidates == 0, -torch.inf)
-        inner = self.chain._replace(emissions=inside)
-        factors = gradient_factors(run(LogPartition(inner.map(Tensor.detach))))
-        return [(factors, self.chain), (-factors, inner)]
+    def derivatives_of_each(self, shares: Tensor, direction: Gradients) -> Derivatives:
+        emissions = self.chain.emissions.masked_fill(self.candidates == 0, -torch.inf)
+        every = Expectation.along(self.chain, direction)
+        inside = replace(every, chain=self.chain._replace(emissions=emissions))
+        factors = gradient_factors(run(LogPartition(inside.chain.map(Tensor.detach))))
+        curvature = map(sub, every.curvature(shares * factors), inside.curvature(shares * factors))
+        return lambda: factors * (composed(every) - composed(inside)), tuple(curvature)
 
-    def reference(self) -> Tensor:
-        return sums.partial_loss(self.chain, self.candidates, self.reduction)
+
+def _written(gradients: Gradients) -> Gradients:
+    """Those for each sequence, if there are such, take the place of the parameters'."""
+    emissions, _transitions, _start, _end, *each = gradients
+    return (emissions, *each) if each else gradients
 
 
-@register("seqlabel_fast::crf_marginals")
+class WithGradients(Sum):
+    """A reduced loss as `torch.compile` sees it: the result, and gradients for the backward.
+
+    A graph can hand on only tensors. Without these the backward would run the recursions again.
+    """
+
+    kept_outputs = ("emissions_gradient", "transitions_gradient", "start_gradient", "end_gradient")
+    outputs = ("result", *kept_outputs)
+    fold = None  # type: ignore[assignment]
+
+    def row(self) -> str:
+        return super().row().replace("_with_gradients", "")
+
+    def allocate(self) -> Outputs:
+        if self.reduction == "none":
+            raise ValueError("only a reduced loss comes with its gradients, not reduction='none'")
+        return super().allocate(), *self.allocate_gradients()
+
+    def launch(self, kernels: Kernels, outputs: Outputs) -> None:
+        result, *gradients = outputs
+        self.fill(kernels, Wanted(None, result, tuple(gradients)))
+
+    def reference(self) -> Outputs:
+        result = super().reference()
+        gradients = self.backward((torch.ones_like(result),), (), self).reference()
+        return result, *(gradient.detach() for gradient in gradients)
+
+    def definition(self, *kept: Tensor) -> tuple[Tensor]:
+        return (super().reference(),)
+
+
+def _scale_kept(upstream: Tensor, *kept_and_inputs: Any) -> Gradients:
+    """In plain operators, which a compiler fuses."""
+    gradients = tuple(x.clone() for x in kept_and_inputs[: len(WithGradients.kept_outputs)])
+    rescale(upstream, gradients)
+    return gradients
+
+
+@register("seqlabel_fast::crf_loss_with_gradients", backward=_scale_kept)
+@dataclass
+class LossWithGradients(WithGradients, Loss):
+    pass
+
+
+@register("seqlabel_fast::crf_partial_loss_with_gradients", backward=_scale_kept)
+@dataclass
+class PartialLossWithGradients(WithGradients, PartialLoss):
+    pass
+
+
+def run_loss(loss: Loss | PartialLoss) -> Tensor:
+    """`run`, but a compiled graph for training gets the gradients too, unlike an exported one."""
+    if torch.compiler.is_compiling() and torch.is_grad_enabled() and not is_exporting():
+        wanted = any(scores is not None and scores.requires_grad for scores in loss.chain)
+        if wanted and loss.reduction != "none" and route(loss.chain, loss.row()) is REGISTERED:
+            kind = LossWithGradients if isinstance(loss, Loss) else PartialLossWithGradients
+            return run(kind.rebuild(loss.arguments()))[0]
+    return run(loss)
+
+
+@register("seqlabel_fast::crf_marginals", sums.marginals)
 @dataclass
 class Marginals(ChainOperation):
+    """They are the emission gradient of log Z. Rounding may not take one above 1."""
+
     def allocate(self) -> Tensor:
         return self.like_emissions()
 
     def launch(self, kernels: Kernels, result: Tensor) -> None:
-        # They are the emission gradient of log Z. Rounding may not take one above 1.
-        _fill_log_partition(kernels, self.chain, Wanted(None, None, (result,)))
+        kernels.crf_loss(self.chain, None, None, "none", 1.0, *Wanted(None, None, (result,)))
         result.clamp_(max=1)
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
         kernels.crf_expectation(self.chain, upstream, None, None, None, gradients)
 
-    def reference(self) -> Tensor:
-        return sums.marginals(self.chain)
 
-    def for_onnx(self) -> Tensor:
-        return super().for_onnx() if self.chain.varies() else _export.onnx_marginals(self.chain)
-
-
-@register("seqlabel_fast::crf_pair_marginals")
+@register("seqlabel_fast::crf_pair_marginals", sums.pair_marginals)
 @dataclass
 class PairMarginals(ChainOperation):
-    """They are the gradient of log Z for transitions with a matrix for each move."""
+    """They are the gradient of log Z for transitions with a matrix for each position."""
 
     def allocate(self) -> Tensor:
         emissions = self.chain.emissions
         batch_size, length, num_tags = emissions.shape
-        moves = torch.sym_max(length - 1, 0)
-        return emissions.new_empty(batch_size, moves, num_tags, num_tags, dtype=self.dtype())
+        steps = torch.sym_max(length - 1, 0)
+        return emissions.new_empty(batch_size, steps, num_tags, num_tags, dtype=self.dtype())
 
     def launch(self, kernels: Kernels, result: Tensor) -> None:
         kernels.check_chain(self.chain)
         chain = self.chain._replace(transitions=self.chain.transitions.expand_as(result))
         gradients = self.like_emissions(), result, *result.new_empty(2, result.shape[-1])
-        _fill_log_partition(kernels, chain, Wanted(None, None, gradients))
+        LogPartition(chain).fill(kernels, Wanted(None, None, gradients))
         result.clamp_(max=1)
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
         kernels.crf_expectation(self.chain, None, upstream, None, None, gradients)
 
-    def reference(self) -> Tensor:
-        return sums.pair_marginals(self.chain)
 
-
-@register("seqlabel_fast::crf_entropy")
+@register("seqlabel_fast::crf_entropy", sums.entropy)
 @dataclass
 class Entropy(Sum):
-    def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        kernels.crf_entropy(self.chain, *wanted)
-
-    def reference(self) -> Tensor:
-        return sums.entropy(self.chain)
+    pass
 
 
-@register("seqlabel_fast::crf_conditionals")
+@register("seqlabel_fast::crf_conditionals", sums.conditionals)
 @dataclass
 class Conditionals(Sum):
     """log p(y_t | y_{t-1}, x) at each position: (B, T)."""
@@ -342,12 +339,7 @@ class Conditionals(Sum):
         return emissions.new_empty(emissions.shape[:2], dtype=widest_dtype(emissions))
 
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        if checks_before_launch():
-            self.check(self.tags)
-        kernels.crf_conditionals(self.chain, self.tags, *wanted)
-
-    def reference(self) -> Tensor:
-        return sums.conditionals(self.chain, self.tags)
+        kernels.crf_conditionals(self.chain, self.checked(self.tags), *wanted)
 
 
 @register("seqlabel_fast::crf_spans")
@@ -361,9 +353,6 @@ class SpanProbability(Sum):
     def allocate(self) -> Tensor:
         return self.chain.emissions.new_empty(self.spans.shape[0], dtype=self.dtype())
 
-    def fill(self, kernels: Kernels, wanted: Wanted) -> None:
-        kernels.crf_spans(self.chain, self.tags, self.spans, *wanted)
-
     def reference(self) -> Tensor:
         return self.joined(lambda part: part.reference())
 
@@ -375,13 +364,3 @@ class SpanProbability(Sum):
         return span_probability(
             compute(Marginals(chain)), conditionals, self.tags, counted, self.spans
         )
-
-
-def _fill_log_partition(kernels: Kernels, chain: Chain, wanted: Wanted) -> None:
-    kernels.crf_loss(chain, None, None, "none", 1.0, *wanted)
-
-
-def _written(gradients: Gradients) -> Gradients:
-    """Those for each sequence, if there are such, take the place of the parameters'."""
-    emissions, _transitions, _start, _end, *each = gradients
-    return (emissions, *each) if each else gradients

@@ -1,5 +1,3 @@
 """The cross-entropy: its two calling conventions, its operation and its definition."""
 
 from .calls import drop_in_loss, masked_loss
-
-__all__ = ["drop_in_loss", "masked_loss"]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .._inputs import FLOATS, as_indices, check_floats, check_per_tag, read_flags
+from .operation import by_short_path, loss_of
 from .reference import Rows
-from .short_path import by_short_path, loss_of
 
 
 def drop_in_loss(

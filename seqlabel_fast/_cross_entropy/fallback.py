@@ -6,7 +6,7 @@ and NaN in place of a GPU's fatal assertion about a tag that is out of range.
 
 Its softmax adds a row's exponentials one by one, so in a long row small ones round away and equal
 ones drift. That leaves the whole row off by one factor, which a more careful sum finds, in half the
-time of a loss in float64. For those rows this module stands in for a backend of the extension.
+time of a loss in float64. For those rows, and in a graph, this module stands in for a backend.
 """
 
 import sys
@@ -18,10 +18,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._inputs import counted_positions, find_bad_tags, result_dtype, widest_dtype
-from .._ops import Kernels
-from .._ops import rescale as rescale  # one of the kernels that this module stands in for
-from .reference import Rows, reduction_factor
+from .._inputs import find_bad_tags, result_dtype, widest_dtype
+from .._ops import Kernels, available_backends
+from .._ops import rescale as rescale
+from .._torch import transforms_allowed
+from . import reference
+from .reference import Rows
 
 KERNELS: Kernels = sys.modules[__name__]
 
@@ -30,6 +32,10 @@ KERNELS: Kernels = sys.modules[__name__]
 _LONGEST_ROW = 112 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else 56
 _LONGEST_PLANAR_ROW = 16
 _TERMS_IN_FLOAT32 = 8
+
+
+def takes(logits: Tensor) -> bool:
+    return True
 
 
 def would_drift(logits: Tensor) -> bool:
@@ -41,7 +47,8 @@ def short_rows(rows: Rows) -> Tensor:
     logits, tags, mask, weight, ignore_index, label_smoothing, reduction = rows
     if mask is not None:
         tags = tags.where(mask.bool(), ignore_index)
-    scores, dtype, on_host = _classes_second(logits), result_dtype(logits), _is_on_host(logits)
+    dtype, on_host = result_dtype([logits]), _is_on_host(logits)
+    scores = logits.mT if _is_planar(logits) else logits.flatten(0, -2)  # as they lie in memory
     scores = scores if scores.dtype is dtype else scores.to(dtype)
     weight = None if weight is None else weight.to(dtype)
     # Looking for NaN is quicker than clearing, but elsewhere it would wait for the device.
@@ -57,19 +64,20 @@ def short_rows(rows: Rows) -> Tensor:
         )
         return losses.view(tags.shape) if reduction == "none" else losses
 
-    def factor(tags: Tensor) -> Tensor:
+    def divisor(tags: Tensor) -> Tensor:
         counted = tags != ignore_index
-        weights = counted if weight is None else weight[tags * counted].where(counted, 0)
-        return reduction_factor(weights.sum(dtype=dtype), reduction)
+        return rows.divisor(
+            counted.to(dtype) if weight is None else weight[tags * counted].where(counted, 0)
+        )
 
     if not on_host:
         bad = find_bad_tags(tags, tags != ignore_index, logits.shape[-1])
         tags = tags.masked_fill(bad, 0)
         losses = loss(tags, "none") * torch.where(bad, torch.nan, 1)
-        return losses if reduction == "none" else losses.sum() * factor(tags)
+        return losses if reduction == "none" else losses.sum() / divisor(tags)
     try:
         if reduction == "token_mean":
-            return loss(tags, "sum") * factor(tags)
+            return loss(tags, "sum") / divisor(tags)
         return loss(tags, reduction)
     except IndexError:
         find_bad_tags(tags, tags != ignore_index, logits.shape[-1])  # which says where it is
@@ -79,11 +87,6 @@ def short_rows(rows: Rows) -> Tensor:
 def _is_on_host(logits: Tensor) -> bool:
     """There a value can be read without waiting, and a bad tag only raises `IndexError`."""
     return logits.is_cpu
-
-
-def _classes_second(logits: Tensor) -> Tensor:
-    """As (N, K) or, if that is how they lie in memory, as (B, K, T)."""
-    return logits.mT if _is_planar(logits) else logits.flatten(0, -2)
 
 
 def _is_planar(logits: Tensor) -> bool:
@@ -99,14 +102,20 @@ def _clear_rows(ignored: Tensor, gradient: Tensor | None) -> Tensor | None:
 
 
 def cross_entropy(rows: Rows, loss: Tensor, statistics: Tensor) -> None:
-    loss.copy_(Softmax(rows).loss())
-    statistics.zero_()  # only kernels read them
+    """Only kernels read the statistics. If this backend is forced, they may run the backward."""
+    loss.copy_(Softmax(rows).loss() if would_drift(rows.logits) else short_rows(rows))
+    has_kernels = available_backends(loss.device)[0] != "fallback"
+    statistics[:] = reference.cross_entropy(rows)[1] if has_kernels else 0
 
 
-def cross_entropy_backward(
-    rows: Rows, statistics: Tensor, upstream: Tensor, gradient: Tensor
-) -> None:
-    gradient.copy_(Softmax(rows, gradient).into_gradient(upstream))
+def cross_entropy_backward(rows: Rows, _: Tensor, upstream: Tensor, gradient: Tensor) -> None:
+    if would_drift(rows.logits):
+        gradient.copy_(Softmax(rows, gradient).into_gradient(upstream))
+        return
+    with transforms_allowed(), torch.enable_grad():
+        logits = rows.logits.detach().requires_grad_()
+        loss = short_rows(rows._replace(logits=logits))
+        gradient.copy_(torch.autograd.grad(loss, logits, upstream.view_as(loss))[0])
 
 
 def cross_entropy_with_gradient(rows: tuple[Any, ...], loss: Tensor, gradient: Tensor) -> None:
@@ -119,8 +128,8 @@ class Softmax:
     """PyTorch's, and beside it columns with one number for each row."""
 
     def __init__(self, rows: Rows, out: Tensor | None = None) -> None:
-        self.rows, dtype, num_tags = rows, result_dtype(rows.logits), rows.logits.shape[-1]
-        counted = counted_positions(rows.tags, rows.mask, rows.ignore_index)
+        self.rows, dtype, num_tags = rows, result_dtype([rows.logits]), rows.logits.shape[-1]
+        counted = rows.counted()
         bad = find_bad_tags(rows.tags, counted, num_tags)[..., None]
         self.ignored, self.tags = ~counted[..., None], rows.tags.clamp(0, num_tags - 1)[..., None]
 
@@ -130,7 +139,7 @@ class Softmax:
 
         weight = logits.new_ones(num_tags) if rows.weight is None else rows.weight.to(dtype)
         weights = weight.take(self.tags).masked_fill_(self.ignored, 0)
-        self.factor = reduction_factor(weights.sum(), rows.reduction)
+        self.factor = 1 / rows.divisor(weights)
         self.at_tags = weights.masked_fill_(bad, torch.nan).mul_(1 - rows.label_smoothing)
         self.spread = weight * (rows.label_smoothing / num_tags) if rows.label_smoothing else None
 

@@ -1,41 +1,73 @@
-"""The fused cross-entropy."""
+"""The fused cross-entropy, as an operation and by a short path for its usual call.
 
+A small reduced call spends longer on the host than in its kernel, and competes with an autograd
+node in C++. So it has a node of its own, where the general one would take half as long again.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
-from .._inputs import checks_before_launch, counted_positions, find_bad_tags, result_dtype
-from .._ops import Backward, Gradients, Kernels, Operation, register, run_on
-from .._torch import transforms_allowed
+from .._inputs import checks_before_launch, find_bad_tags, result_dtype
+from .._ops import (
+    FALLBACK,
+    REFERENCE,
+    REGISTERED,
+    Gradients,
+    Kernels,
+    Operation,
+    are_plain,
+    register,
+    route,
+    run,
+    without_kernels,
+)
+from .._torch import any_requires_grad, direct_apply
 from . import fallback, reference
 from .reference import Rows
 
+# Up to this size a gradient stays in the cache, and is little to keep until the backward pass.
+LARGEST_GRADIENT = 4 << 20  # bytes
 
-@register("seqlabel_fast::cross_entropy")
+# From here a GPU's time goes into memory, over which an early gradient passes twice and not thrice.
+LEAST_EARLY_TAGS = 8192
+_LONGEST_EARLY_ROW = 256 << 10  # bytes; a longer one leaves the cache before its second sweep
+_EARLY_DTYPES = (torch.float32, torch.bfloat16)  # float16 comes with a loss scale
+
+# The quickest way to a new scalar is `empty_like` of an old one.
+_SCALARS = {
+    dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
+}
+
+
+@register("seqlabel_fast::cross_entropy", reference.cross_entropy)
 @dataclass
 class CrossEntropy(Operation):
     rows: Rows
 
     outputs = ("loss", "statistics")
-    differentiable_outputs = ("loss",)
-    kept_outputs = ("statistics",)
+    differentiable_outputs, kept_outputs = ("loss",), ("statistics",)
     differentiable_inputs = ("logits",)
+    fallback = fallback.KERNELS
 
     def allocate(self) -> tuple[Tensor, Tensor]:
         rows = self.rows
-        statistics = empty_statistics(rows.logits, rows.tags)
+        statistics = _empty_statistics(rows.logits, rows.tags)
         return statistics.new_empty(rows.tags.shape if rows.reduction == "none" else ()), statistics
 
     def launch(self, kernels: Kernels, outputs: tuple[Tensor, Tensor]) -> None:
-        rows = self.rows
         if checks_before_launch():
-            counted = counted_positions(rows.tags, rows.mask, rows.ignore_index)
-            find_bad_tags(rows.tags, counted, rows.logits.shape[-1])
-        kernels.cross_entropy(rows, *outputs)
+            find_bad_tags(self.rows.tags, self.rows.counted(), self.rows.logits.shape[-1])
+        kernels.cross_entropy(self.rows, *outputs)
 
     def allocate_gradients(self) -> Gradients:
-        return (empty_gradient(self.rows.logits),)
+        return (_empty_gradient(self.rows.logits),)
 
     def launch_backward(
         self, kernels: Kernels, gradients: Gradients, upstream: Tensor, statistics: Tensor
@@ -43,37 +75,85 @@ class CrossEntropy(Operation):
         flat = upstream.reshape(-1) if upstream.dim() > 1 else upstream
         kernels.cross_entropy_backward(self.rows, statistics, flat, *gradients)
 
-    def fallback(self) -> tuple[Tensor, Tensor]:
-        if fallback.would_drift(self.rows.logits):
-            return run_on(self, fallback.KERNELS, self.arguments())
-        weight = self.rows.weight
-        if weight is not None and weight.requires_grad:
-            return self.reference()
-        loss = fallback.short_rows(self.rows)
-        return loss, loss.new_zeros(())  # only kernels read the statistics
 
-    def fallback_gradients(self, upstream: Tensor, statistics: Tensor) -> Tensor:
-        if fallback.would_drift(self.rows.logits):
-            return Backward((upstream,), (statistics,), self).compute(fallback.KERNELS)
-        with transforms_allowed(), torch.enable_grad():
-            logits = self.rows.logits.detach().requires_grad_()
-            loss, _ = CrossEntropy(self.rows._replace(logits=logits)).fallback()
-            return torch.autograd.grad(loss, logits, upstream)[0]
-
-    def reference(self) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            statistics = reference.statistics(self.rows)
-        return reference.cross_entropy(self.rows), statistics
-
-    def reference_to_differentiate(self, statistics: Tensor) -> tuple[Tensor]:
-        return (reference.cross_entropy(self.rows),)
+def loss_of(rows: Rows) -> Tensor:
+    if (loss := by_short_path(*rows)) is not None:
+        return loss
+    logits, tags, mask, weight, *_ = rows
+    if route((logits, tags, mask, weight), "cross_entropy") is FALLBACK and not any_requires_grad(
+        weight
+    ):
+        if not fallback.would_drift(logits):
+            return fallback.short_rows(rows)
+        # One visit saves a second softmax. A narrower gradient could underflow before a loss scale.
+        is_tracked = torch.is_grad_enabled() and logits.requires_grad and not logits.is_inference()
+        if is_tracked and logits.dtype is torch.float32 and rows.reduction != "none":
+            return _record(logits, (rows, fallback.KERNELS, True))
+    return run(CrossEntropy(rows))[0]
 
 
-def empty_statistics(logits: Tensor, tags: Tensor) -> Tensor:
-    return logits.new_empty(2 * tags.numel() + 1, dtype=result_dtype(logits))
+def by_short_path(
+    logits: Tensor,
+    tags: Tensor,
+    mask: Tensor | None,
+    weight: Tensor | None,
+    ignore_index: int,
+    label_smoothing: float,
+    reduction: str,
+) -> Tensor | None:
+    """None unless the call is reduced and has kernels, which check what is not yet checked."""
+    if reduction == "none" or checks_before_launch():
+        return None
+    kernels = route((logits, tags, mask, weight), "cross_entropy")
+    if kernels is REGISTERED or kernels is REFERENCE or kernels is FALLBACK:
+        return None
+    # To make a `Rows` of them would add a tenth to the smallest calls.
+    rows = logits, tags, mask, weight, ignore_index, label_smoothing, reduction
+    if not (torch.is_grad_enabled() and any_requires_grad(logits, weight)):
+        kernels.cross_entropy(rows, loss := _empty_loss(logits), None)
+        return loss
+    if logits.is_inference() or (weight is not None and weight.requires_grad):
+        return None
+    # A narrower gradient that came early could underflow before a loss scale reaches it.
+    is_small = logits.dtype in _SCALARS and logits.nbytes <= LARGEST_GRADIENT
+    return _record(logits, (rows, kernels, is_small and _can_visit_once(kernels)))
 
 
-def empty_gradient(logits: Tensor) -> Tensor:
+def _gains_by_an_early_gradient(logits: Tensor, reduction: str, kernels: Kernels) -> bool:
+    """It serves an upstream gradient that repeats. A sum is usually divided by a varying count."""
+    return (
+        not _can_visit_once(kernels)
+        and logits.shape[-1] >= LEAST_EARLY_TAGS
+        and logits.shape[-1] * logits.itemsize <= _LONGEST_EARLY_ROW
+        and logits.stride(-1) == 1
+        and reduction != "sum"
+        and logits.dtype in _EARLY_DTYPES
+    )
+
+
+@cache
+def _latest_upstream(device: torch.device, num_tags: int) -> Tensor:
+    """Where each backward leaves its upstream gradient, as the next forward's guess.
+
+    A wrong guess costs only time, so threads, streams and CUDA graphs may share it.
+    """
+    return torch.ones((), dtype=torch.float32, device=device)
+
+
+# Cached, since the extension is slow to answer.
+_can_visit_once: Callable[..., bool] = cache(attrgetter("has_cross_entropy_with_gradient"))
+
+
+def _empty_loss(logits: Tensor) -> Tensor:
+    dtype = torch.float64 if logits.dtype is torch.float64 else torch.float32
+    return torch.empty_like(_SCALARS[dtype]) if logits.is_cpu else logits.new_empty((), dtype=dtype)
+
+
+def _empty_statistics(logits: Tensor, tags: Tensor) -> Tensor:
+    return logits.new_empty(2 * tags.numel() + 1, dtype=result_dtype([logits]))
+
+
+def _empty_gradient(logits: Tensor) -> Tensor:
     """In PyTorch's (N, K, T) layout if the logits are, or autograd would copy it there."""
     if logits.is_contiguous():
         return torch.empty_like(logits)
@@ -81,3 +161,58 @@ def empty_gradient(logits: Tensor) -> Tensor:
     if logits.stride(-2) == 1 and logits.stride(-1) != 1:
         return logits.new_empty_strided(shape, (length * num_tags, 1, length)[-len(shape) :])
     return logits.new_empty(shape)
+
+
+class ReducedCrossEntropy(Function):
+    """Finds the gradient in the same visit to the logits as the loss, or keeps two numbers a row.
+
+    With those it visits the logits again, unless an early gradient turns out to be the right one.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, call: tuple[Any, Kernels, bool]) -> Tensor:
+        rows, kernels, visits_once = call  # one input of the node, since each would cost time
+        _, tags, mask, weight, ignore_index, label_smoothing, reduction = rows
+        loss = _empty_loss(logits)
+        statistics = None if visits_once else _empty_statistics(logits, tags)
+        if visits_once:
+            unused = [gradient := _empty_gradient(logits)]
+            kernels.cross_entropy_with_gradient(rows, loss, gradient)
+        elif _gains_by_an_early_gradient(logits, reduction, kernels):
+            unused = [gradient := _empty_gradient(logits)]
+            ctx.guess = _latest_upstream(logits.device, logits.shape[-1]).clone()
+            kernels.cross_entropy_early(rows, loss, statistics, gradient, ctx.guess)
+        else:
+            unused = []
+            kernels.cross_entropy(rows, loss, statistics)
+        ctx.save_for_backward(logits, tags, mask, weight, statistics)
+        ctx.kept = (ignore_index, label_smoothing, reduction), kernels, visits_once, unused
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor, None]:
+        options, kernels, visits_once, unused = ctx.kept
+        is_plain = are_plain(upstreams)
+        if is_plain and visits_once and unused:
+            gradient = unused.pop()  # handed over, so that autograd can keep it without a copy
+            kernels.rescale(*upstreams, (gradient,))
+            return gradient, None
+        logits, tags, mask, weight, statistics = ctx.saved_tensors
+        rows = (logits, tags, mask, weight, *options)
+        if visits_once:
+            with torch.no_grad():
+                _, statistics = CrossEntropy.operator(*rows)
+        if visits_once or not is_plain:
+            backward = CrossEntropy.backward.rebuild((*upstreams, statistics, *rows))
+            return without_kernels(backward), None
+        if unused:
+            gradient = unused.pop()
+            kernels.cross_entropy_early_backward(rows, statistics, *upstreams, gradient, ctx.guess)
+            _latest_upstream(logits.device, logits.shape[-1]).copy_(upstreams[0])
+        else:
+            gradient = _empty_gradient(logits)
+            kernels.cross_entropy_backward(rows, statistics, *upstreams, gradient)
+        return gradient, None
+
+
+_record = direct_apply(ReducedCrossEntropy)

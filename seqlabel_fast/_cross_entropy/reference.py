@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._inputs import counted_positions, find_bad_tags, pick, result_dtype, widest_dtype
+from .._inputs import counted_positions, divisor, find_bad_tags, pick, result_dtype, widest_dtype
 
 
 class Rows(NamedTuple):
@@ -19,44 +19,28 @@ class Rows(NamedTuple):
     label_smoothing: float
     reduction: str
 
+    def counted(self) -> Tensor:
+        return counted_positions(self.tags, self.mask, self.ignore_index)
 
-def cross_entropy(rows: Rows) -> Tensor:
-    logits, tags, counted, weight = _unpack(rows)
-    bad = find_bad_tags(rows.tags, counted, logits.shape[-1])
+    def divisor(self, weights: Tensor) -> Tensor:
+        """Of the summed losses, given each counted tag's weight and zeros for the others."""
+        return divisor(self.reduction, weights.sum(), 0 if self.reduction == "mean" else torch.inf)
+
+
+def cross_entropy(rows: Rows) -> tuple[Tensor, Tensor]:
+    """The loss, and what the fused forward keeps: two numbers a row, and one factor."""
+    num_tags, wide, counted = rows.logits.shape[-1], widest_dtype(rows.logits), rows.counted()
+    bad, tags = find_bad_tags(rows.tags, counted, num_tags), rows.tags.clamp(0, num_tags - 1)
+    logits = rows.logits.to(wide).where(counted[..., None], 0)
+    weight = logits.new_ones(num_tags) if rows.weight is None else rows.weight.to(wide)
     surprise = -logits.log_softmax(-1)
     losses = (1 - rows.label_smoothing) * weight[tags] * pick(surprise, tags)
     if rows.label_smoothing > 0:
         losses = losses + rows.label_smoothing * (weight * surprise).mean(-1)
     losses = (losses * torch.where(bad, torch.nan, 1)).where(counted, 0)
-    if rows.reduction != "none":
-        total = weight[tags].where(counted, 0).sum()
-        losses = losses.sum() * reduction_factor(total, rows.reduction)
-    return losses.to(result_dtype(rows.logits))
+    factor, dtype = 1 / rows.divisor(weight[tags].where(counted, 0)), result_dtype([rows.logits])
+    loss = losses if rows.reduction == "none" else losses.sum() * factor
 
-
-def statistics(rows: Rows) -> Tensor:
-    """What the fused forward keeps for its backward: two numbers a row, and one factor."""
-    logits, tags, counted, weight = _unpack(rows)
-    largest = logits.amax(-1, keepdim=True)
-    pairs = torch.cat([largest, (logits - largest).exp().sum(-1, keepdim=True)], -1)
-    factor = reduction_factor(weight[tags].where(counted, 0).sum(), rows.reduction)
-    flat = torch.cat([pairs.where(counted[..., None], 0).flatten(), factor[None]])
-    return flat.to(result_dtype(rows.logits))
-
-
-def _unpack(rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Wide logits that are 0 where ignored, tags in range, the counted rows, and the weights."""
-    num_tags, wide = rows.logits.shape[-1], widest_dtype(rows.logits)
-    counted = counted_positions(rows.tags, rows.mask, rows.ignore_index)
-    logits = rows.logits.to(wide).where(counted[..., None], 0)
-    weight = logits.new_ones(num_tags) if rows.weight is None else rows.weight.to(wide)
-    return logits, rows.tags.clamp(0, num_tags - 1), counted, weight
-
-
-def reduction_factor(total: Tensor, reduction: str) -> Tensor:
-    """What the sum of the losses is multiplied by, given the sum of the counted tags' weights."""
-    if reduction == "mean":
-        return 1 / total
-    if reduction == "token_mean":
-        return (total != 0) / total.where(total != 0, 1)
-    return torch.ones_like(total)
+    largest, total = logits.detach().amax(-1), surprise.detach().amin(-1).exp()
+    pairs = torch.stack([largest, total], -1).where(counted[..., None], 0)
+    return loss.to(dtype), torch.cat([pairs.flatten(), factor.detach()[None]]).to(dtype)

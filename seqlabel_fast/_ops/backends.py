@@ -1,16 +1,17 @@
-"""Which kernels serve which device."""
+"""Which kernels serve which device, and whether a call may go straight to them."""
 
 import os
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._torch import ALLOWS_KERNELS, library_file
+from .._torch import ALLOWS_KERNELS, P, R, is_transformed, library_file, needs_dispatcher
 from .table import ANY, FALLBACK, REFERENCE, REGISTERED, Kernels, Way, ways_of
 
 _CPU = torch.device("cpu")
@@ -45,6 +46,12 @@ def _load_extension() -> tuple[Any, str]:
     return _seqlabel_fast, ""
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.wants_reference = False  # as a class attribute it would break Dynamo's guards
+
+
+this_thread = _Thread()
 _extension, _why_no_extension = _load_extension()
 _forced: str | None = None
 _chosen: dict[torch.device, dict[str, Kernels | Way]] = {}
@@ -99,6 +106,32 @@ def kernels_for(tensor: Tensor, row: str = ANY) -> Kernels | Way:
             stacklevel=2,
         )
     return ways[row]
+
+
+def route(tensors: Sequence[Any], row: str) -> Kernels | Way:
+    """What the table says for this row, unless the call must meet the dispatcher or a transform.
+
+    The order matters: a transform that met the registered op first would see a zero tangent, and
+    a tracer that missed it would record only the allocation of the outputs.
+    """
+    if this_thread.wants_reference or is_transformed():
+        return REFERENCE
+    return REGISTERED if needs_dispatcher(tensors) else kernels_for(tensors[0], row)
+
+
+def by_reference(function: Callable[P, R]) -> Callable[P, R]:
+    """The same function, with each operation in it routed to its reference."""
+
+    def routed(*arguments: P.args, **keywords: P.kwargs) -> R:
+        before, this_thread.wants_reference = this_thread.wants_reference, True
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            this_thread.wants_reference = before
+
+    # Dynamo limits its graphs by code object, so each function gets its own.
+    routed.__code__ = routed.__code__.replace(co_name=function.__name__)
+    return wraps(function)(routed)
 
 
 def _resolve(device: torch.device | str) -> torch.device:

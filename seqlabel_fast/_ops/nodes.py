@@ -1,88 +1,114 @@
-"""The nodes that an operation leaves in the autograd graph.
+"""The node that an operation leaves in the autograd graph, also under `grad` and `vmap`.
 
-They are in the old style, without `setup_context`, which would cost as much as a small kernel.
-A node keeps no operation, only its tensors as saved tensors, so that checkpointing can free them.
+There, and in a backward pass that keeps its graph, a `Backward` leaves the same node. So each
+derivative is again an operation, and the reference runs only once one is asked for that has no
+kernel. The node is in the old style, as `setup_context` would cost as much as a small kernel.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .._torch import direct_apply, is_symbolic_zero, is_transformed, needs_dispatcher
-from .backward import Backward
-from .operation import Operation, Outputs, Runner
-from .signature import Arguments
-from .table import REGISTERED
+from .._torch import (
+    Tensors,
+    any_requires_grad,
+    beneath_grad,
+    direct_apply,
+    is_reverse_mode,
+    is_symbolic_zero,
+    is_transformed,
+    needs_dispatcher,
+    through_transforms,
+)
+from .backends import kernels_for, route, this_thread
+from .operation import Arguments, Backward, Operation, Outputs, as_tuple, unpacked
+from .table import REGISTERED, Way
 
-# One input of the node, since each would cost time. The arguments are the operation's, flat.
-Call = tuple[Operation, Runner, Arguments]
-InputGradients = tuple[Tensor | None, ...]
 
+class Node(Function):
+    """Its first input is an operation, its kernels and its arguments; each input costs time.
 
-class DeferredGradients(Function):
-    """Computes the gradients when they are asked for."""
+    It keeps no operation, only the tensors as saved tensors, so that checkpointing can free them.
+    """
 
     @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Tensor | None) -> Outputs:
-        operation, kernels, _ = call
-        outputs = operation.compute(kernels)
-        ctx.set_materialize_grads(False)
-        _save(ctx, call, *operation.sort_outputs(ctx, outputs))
+    def forward(ctx: Any, call: tuple[Operation, Any, Arguments], *inputs: Any) -> Outputs:
+        operation, kernels, arguments = call
+        kind, count = type(operation), operation.tensor_count
+        options, gradients, kept = arguments[count:], None, []
+        if kernels is None:  # a `grad` is on, and what lies beneath it finds the kernels
+            outputs = unpacked(beneath_grad(Form(kind, options).apply, inputs))
+        elif kernels is not REGISTERED and (both := operation.with_gradients(kernels)):
+            outputs, gradients = both
+        else:
+            outputs = operation.compute(kernels)
+        if gradients is None:
+            ctx.set_materialize_grads(False)
+        if len(kind.outputs) > 1:
+            constants = []
+            for name, output in zip(kind.outputs, outputs, strict=True):
+                if name in kind.kept_outputs:
+                    kept.append(output)
+                if name not in kind.differentiable_outputs:
+                    constants.append(output)
+            ctx.mark_non_differentiable(*constants)
+        ctx.save_for_backward(*arguments[:count], *kept)
+        ctx.call = kind, options, kernels, gradients and [gradients]
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, *upstreams: Tensor | None) -> InputGradients:
-        upstreams = ctx.kind.select_differentiable(upstreams)
-        if len(upstreams) == 1 and upstreams[0] is None:
-            return (None,) * len(ctx.needs_input_grad)
-        backward = _restore(ctx, upstreams)
-        if ctx.kernels is REGISTERED or not are_plain(upstreams):
-            return _needed(ctx, without_kernels(backward))
-        backward.forward.needed = ctx.needs_input_grad[1:]
-        return _needed(ctx, backward.compute(ctx.kernels))
+    def backward(ctx: Any, *upstreams: Any) -> tuple[Tensor | None, ...]:
+        kind, options, kernels, precomputed = ctx.call
+        needed = ctx.needs_input_grad[1:]
+        if len(upstreams) > 1:
+            upstreams = (*[upstreams[kind.outputs.index(x)] for x in kind.differentiable_outputs],)
+        if upstreams[0] is None and all(x is None for x in upstreams):
+            return (None,) * (1 + len(needed))
+        has_kernel = not any(needed[len(kind.differentiable_inputs) :])
+        is_direct = has_kernel and kernels not in (None, REGISTERED) and are_plain(upstreams)
+        if is_direct and precomputed:
+            # Handed over, so that autograd can keep them without a copy.
+            return _scaled(kernels, upstreams[0], precomputed.pop(), needed)
+        saved, count = ctx.saved_tensors, kind.tensor_count
+        operation, kept = kind.rebuild(saved[:count] + options), saved[count:]
+        if not has_kernel:
+            gradients = operation.differentiate(upstreams, kept, needed)
+        elif not is_direct:
+            backward = kind.backward(upstreams, kept, operation)
+            gradients = as_tuple(without_kernels(backward) if kernels else composed(backward))
+        elif precomputed is not None:  # a second pass through a retained graph
+            return _scaled(kernels, upstreams[0], operation.with_gradients(kernels)[1], needed)
+        else:
+            operation.needed = needed
+            gradients = operation.allocate_gradients()
+            operation.launch_backward(kernels, gradients, *upstreams, *kept)
+        return _only(needed, gradients)
 
 
-class PrecomputedGradients(Function):
-    """Computes a result together with its gradients, and scales them when they are asked for."""
-
-    @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Tensor | None) -> Tensor:
-        operation, kernels, _ = call
-        assert kernels is not REGISTERED
-        result, ctx.gradients = operation.compute_with_gradients(kernels)
-        _save(ctx, call)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, *upstreams: Tensor) -> InputGradients:
-        if not are_plain(upstreams):
-            return _needed(ctx, without_kernels(_restore(ctx, upstreams)))
-        # Handed over, so that autograd can keep them without a copy. A second backward through a
-        # retained graph computes them again.
-        gradients, ctx.gradients = ctx.gradients, None
-        if gradients is None:
-            _, gradients = _restore(ctx, upstreams).forward.compute_with_gradients(ctx.kernels)
-        return _needed(ctx, ctx.kind.rescale(ctx.kernels, *upstreams, gradients))
+record = direct_apply(Node)
 
 
-defer_gradients = direct_apply(DeferredGradients)
-precompute_gradients = direct_apply(PrecomputedGradients)
+def _scaled(kernels: Any, upstream: Tensor, gradients: Tensors, needed: Arguments) -> Arguments:
+    (kernels.rescale_sequences if upstream.dim() else kernels.rescale)(upstream, gradients)
+    return _only(needed, gradients)
 
 
-def _save(ctx: Any, call: Call, *kept: Tensor) -> None:
-    operation, ctx.kernels, arguments = call
-    count = operation.signature.tensor_count
-    ctx.kind, ctx.options = type(operation), arguments[count:]
-    ctx.save_for_backward(*kept, *arguments[:count])
+def _only(needed: Sequence[bool], gradients: Sequence[Tensor | None]) -> Arguments:
+    if len(needed) == len(gradients) and all(needed):
+        return None, *gradients
+    return None, *[x if is_needed else None for x, is_needed in zip_longest(gradients, needed)]
 
 
-def _restore(ctx: Any, upstreams: tuple[Tensor | None, ...]) -> Backward:
-    return Backward.rebuild(ctx.kind, upstreams + ctx.saved_tensors + ctx.options)
+def keepable(tensor: Any) -> Any:
+    """Autograd may not keep what was made in inference mode, as by a frozen encoder."""
+    return tensor.clone() if tensor is not None and tensor.is_inference() else tensor
 
 
-def are_plain(upstreams: tuple[Tensor | None, ...]) -> bool:
+def are_plain(upstreams: Arguments) -> bool:
     """Whether the forward's kernels can take them from here, with no graph to record."""
     if torch.is_grad_enabled() or needs_dispatcher(upstreams) or is_transformed():
         return False
@@ -94,14 +120,56 @@ def are_plain(upstreams: tuple[Tensor | None, ...]) -> bool:
 
 def without_kernels(backward: Backward) -> Outputs:
     if torch.is_grad_enabled() or is_transformed():  # the first is create_graph=True
-        return backward.forward.compose(backward)
+        return composed(backward)
     return backward.operator(*backward.arguments())
 
 
-def _needed(ctx: Any, gradients: Outputs) -> InputGradients:
-    if not isinstance(gradients, tuple):
-        return None, gradients
-    needed = ctx.needs_input_grad[1:]
-    if all(needed):
-        return None, *gradients
-    return None, *(grad if need else None for grad, need in zip(gradients, needed, strict=True))
+def composed(operation: Operation) -> Outputs:
+    """Its outputs, from which any derivative can go on: by kernels, if they can serve here."""
+    arguments, count = operation.arguments(), operation.tensor_count
+    tensors = arguments[:count]
+    if (
+        operation.fold is None
+        or this_thread.wants_reference
+        or needs_dispatcher(() if is_transformed() else tensors)
+        or not is_reverse_mode()
+        or isinstance(kernels_for(tensors[0], operation.row()), Way)
+    ):
+        return operation.reference()
+    return unpacked(Form(type(operation), arguments[count:]).apply(tensors))
+
+
+class Form(NamedTuple):
+    """An operation less its tensors, which each transform unwraps in turn."""
+
+    kind: Any
+    options: Arguments
+
+    def of(self, tensors: Sequence[Any]) -> Any:
+        return self.kind.rebuild((*tensors, *self.options))
+
+    def apply(self, tensors: Sequence[Any]) -> Tensors:
+        return through_transforms(tensors, self._record, self._batched)
+
+    def _record(self, tensors: Sequence[Any]) -> Tensors:
+        operation, kernels = self.of(tensors), None
+        if not is_transformed():
+            kernels = route(tensors, operation.row())
+            if isinstance(kernels, Way) or any(map(is_symbolic_zero, tensors)):
+                return as_tuple(operation.reference())
+            if not any_requires_grad(*tensors):
+                return as_tuple(operation.compute(kernels))
+        arguments = (*map(keepable, tensors), *self.options)
+        return as_tuple(record((operation, kernels, arguments), *tensors))
+
+    def _batched(self, tensors: Sequence[Any], axes: Sequence[int | None], size: int) -> Tensors:
+        """One call if the operation can fold the examples into it, else one for each."""
+        named, mapped = dict(zip(self.kind.schema, tensors, strict=False)), {}
+        for (name, x), axis in zip(named.items(), axes, strict=True):
+            if axis is not None:
+                mapped[name] = x.movedim(axis, 0) if axis else x
+        if outputs := self.kind.fold(self, named, mapped, size):
+            return outputs
+        examples = (named | {name: x[i] for name, x in mapped.items()} for i in range(size))
+        results = [self.apply([*example.values()]) for example in examples]
+        return tuple(map(torch.stack, zip(*results, strict=True)))

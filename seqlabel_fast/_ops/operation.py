@@ -1,22 +1,29 @@
-"""What an operation must say about itself."""
+"""What an operation must say about itself, and the backward operation that follows from that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from math import isfinite
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
-from torch import Tensor
+import torch
+from torch import SymInt, Tensor
 
-from .._torch import below_autograd
-from .signature import Arguments, Signature
-from .table import REGISTERED, Kernels, Way
+from .._inputs import has_values
+from .._torch import below_autograd, transforms_allowed
+from .table import REGISTERED, Kernels
 
+Arguments = tuple[Any, ...]  # flat, in the order of a schema: tensors or None, then options
 Outputs = Any  # a tensor, or a tuple of them
 Gradients = tuple[Tensor, ...]
-Runner = Kernels | Literal[Way.REGISTERED]  # what can compute an operation inside a node
+Derivatives = tuple[Callable[[], Tensor], Gradients]  # the first is seldom needed
+Kind = TypeVar("Kind", bound=type["Operation"])
+
+_TENSORS: dict[object, str] = {Tensor: "Tensor", Tensor | None: "Tensor?"}
+_TYPES = _TENSORS | {bool: "bool", int: "int", int | SymInt: "SymInt", float: "float", str: "str"}
 
 
 class Operation:
-    """One call of a kernel. A subclass is a dataclass of its arguments, marked with `register`.
+    """One call of a kernel: a dataclass of its arguments, the first a `NamedTuple` of several.
 
     Its schema, fake kernel, backward operator and autograd node follow from the fields and from
     the attributes and methods below. `run` carries it out.
@@ -24,22 +31,26 @@ class Operation:
 
     outputs: ClassVar[tuple[str, ...]] = ("result",)
     differentiable_outputs: ClassVar[tuple[str, ...]] = ("result",)
-    # The outputs that the backward kernel reads, in their order.
-    kept_outputs: ClassVar[tuple[str, ...]] = ()
+    kept_outputs: ClassVar[tuple[str, ...]] = ()  # which the backward kernel reads
     # The leading tensors, whose gradients that kernel gives. For any other the reference runs.
     differentiable_inputs: ClassVar[tuple[str, ...]] = ()
-
-    # Which of those want a gradient, where autograd calls the backward kernel directly. The others'
-    # may then be None.
+    # Which of those want one, where autograd calls the kernel directly. The others' may be None.
     needed: tuple[bool, ...] | None = None
-    # Without one, the class defines `backward_operator` itself.
-    has_backward_kernel: ClassVar[bool] = True
+    # PyTorch code that stands in for the kernels where the table says so, if it `takes` the input.
+    fallback: ClassVar[Kernels]
+    # The rule for `vmap`. Without one, the reference serves `torch.func` and double backward.
+    fold: ClassVar[Callable[..., Any] | None] = None
 
-    # Set by `register`.
+    # Set by `described` and `register`.
     name: ClassVar[str]
-    signature: ClassVar[Signature]
+    plain: ClassVar[Any]  # the reference, as a function of the fields
+    group: ClassVar[Any]
+    first_field: ClassVar[str]
+    other_fields: ClassVar[list[str]]
+    schema: ClassVar[dict[str, str]]
+    tensor_count: ClassVar[int]
+    backward: ClassVar[type["Backward"]]
     operator: ClassVar[Callable[..., Outputs]]
-    backward_operator: ClassVar[Callable[..., Outputs]]
 
     def row(self) -> str:
         """In the table of what runs where."""
@@ -50,7 +61,6 @@ class Operation:
         raise NotImplementedError
 
     def launch(self, kernels: Kernels, outputs: Any) -> None:
-        """Fill the outputs."""
         raise NotImplementedError
 
     def allocate_gradients(self) -> Gradients:
@@ -58,60 +68,39 @@ class Operation:
         raise NotImplementedError
 
     def launch_backward(self, *arguments: Any, **named: Any) -> None:
-        """Takes the kernels, the gradients to fill, the upstream gradients and the kept outputs.
-
-        Where there are several upstream gradients, any may be None.
-        """
+        """Takes the kernels, the gradients to fill, the upstream gradients and the kept outputs."""
         raise NotImplementedError
 
-    def precomputes_gradients(self, kernels: Kernels) -> bool:
-        """Whether the one output costs less together with its gradients than apart."""
-        return False
-
-    def compute_with_gradients(self, kernels: Kernels) -> tuple[Tensor, Gradients]:
-        raise NotImplementedError
-
-    @staticmethod
-    def rescale(kernels: Kernels, upstream: Tensor, gradients: Gradients) -> Gradients:
-        """Applies the upstream gradient to those of `compute_with_gradients`, in place."""
-        raise NotImplementedError
+    def with_gradients(self, kernels: Kernels) -> tuple[Tensor, Gradients] | None:
+        """The one output and gradients that only need scaling, if that costs less than apart."""
+        return None
 
     def reference(self) -> Outputs:
-        """The definition of the outputs, in differentiable PyTorch."""
-        raise NotImplementedError
+        """The outputs in plain, differentiable PyTorch."""
+        return self.plain(*(getattr(self, name) for name in (self.first_field, *self.other_fields)))
 
-    def reference_to_differentiate(self, *kept: Any, **named: Any) -> tuple[Tensor, ...]:
-        """The differentiable outputs by their definition, given the kept ones."""
-        return self.select_differentiable(as_tuple(self.reference()))
+    def definition(self, *kept: Any, **named: Any) -> Gradients:
+        """Of those, the differentiable ones, for which the kept ones may save work."""
+        each = zip(self.outputs, as_tuple(self.reference()), strict=True)
+        return tuple(x for name, x in each if name in self.differentiable_outputs)
 
-    def compose(self, call: "Operation") -> Outputs:
-        """This call or its `Backward`, under `torch.func` or where the latter keeps its graph."""
-        return call.reference()
-
-    def fallback(self) -> Outputs:
-        """The outputs in tuned, differentiable PyTorch, where the table promises that."""
-        raise NotImplementedError
-
-    def fallback_gradients(self, *upstreams_and_kept: Any) -> Outputs:
-        """What the registered backward gives there."""
-        raise NotImplementedError
-
-    @classmethod
-    def keeps_workspace(cls) -> bool:
-        """Whether the kept outputs are no results, and serve only the backward kernel."""
-        are_results = set(cls.kept_outputs) & set(cls.differentiable_outputs)
-        return bool(cls.kept_outputs) and cls.has_backward_kernel and not are_results
-
-    def for_onnx(self) -> Outputs:
-        """The outputs in operators that ONNX has, where they can be had for any length."""
-        return self.operator(*self.arguments())
+    def second_derivatives(self, backward: "Backward", direction: Gradients) -> Derivatives | None:
+        """Those of the output and of its gradients along a direction, or None for the reference."""
+        return None
 
     def arguments(self) -> Arguments:
-        """In the order of the schema."""
-        return self.signature.flatten(self)
+        arguments = getattr(self, self.first_field)[:]
+        for name in self.other_fields:
+            arguments += (getattr(self, name),)
+        return arguments
 
-    def compute(self, kernels: Runner) -> Outputs:
-        """The outputs, with no autograd."""
+    @classmethod
+    def rebuild(cls, arguments: Arguments) -> Any:
+        size = len(cls.group._fields)
+        return cls(cls.group(*arguments[:size]), *arguments[size:])  # type: ignore[call-arg]
+
+    def compute(self, kernels: Any) -> Outputs:
+        """The outputs, with no autograd, by these kernels or by the REGISTERED operator."""
         if kernels is REGISTERED:
             with below_autograd():
                 return self.operator(*self.arguments())
@@ -119,35 +108,105 @@ class Operation:
         self.launch(kernels, outputs)
         return outputs
 
-    @classmethod
-    def sort_outputs(cls, ctx: Any, outputs: Outputs) -> list[Tensor]:
-        """Tells a node which outputs have no gradient, and gives those that it must keep."""
-        kept, constants = [], []
-        for name, output in zip(cls.outputs, as_tuple(outputs), strict=False):
-            if name in cls.kept_outputs:
-                kept.append(output)
-            if name not in cls.differentiable_outputs:
-                constants.append(output)
-        ctx.mark_non_differentiable(*constants)
-        return kept
+    def differentiate(self, upstreams: Arguments, kept: Gradients, needed: Sequence[bool]) -> Any:
+        """The gradient of each needed argument, by the definition."""
+        arguments = self.arguments()
+        return pull_back(lambda x: self.rebuild(x).definition(*kept), arguments, needed, upstreams)
+
+
+@dataclass
+class Backward(Operation):
+    """A backward pass as an operation, so that a graph holds it whole and unrolls no loop."""
+
+    upstreams: Arguments  # for each differentiable output; if there are several, any may be None
+    kept: Gradients
+    forward: Operation
+
+    of: ClassVar[type[Operation]]
+
+    def arguments(self) -> Arguments:
+        return (*self.upstreams, *self.kept, *self.forward.arguments())
 
     @classmethod
-    def select_differentiable(cls, each: tuple[Any, ...]) -> tuple[Any, ...]:
-        """From one item for each output, those of the differentiable ones."""
-        selected: tuple[Any, ...] = ()
-        for name in cls.differentiable_outputs:
-            selected += (each[cls.outputs.index(name)],)
-        return selected
+    def rebuild(cls, arguments: Arguments) -> Any:
+        kept = len(cls.of.differentiable_outputs)
+        inputs = kept + len(cls.of.kept_outputs)
+        return cls(arguments[:kept], arguments[kept:inputs], cls.of.rebuild(arguments[inputs:]))
+
+    def row(self) -> str:
+        return self.forward.row()
+
+    def allocate(self) -> Outputs:
+        return unpacked(self.forward.allocate_gradients())
+
+    def launch(self, kernels: Kernels, outputs: Outputs) -> None:
+        self.forward.launch_backward(kernels, as_tuple(outputs), *self.upstreams, *self.kept)
+
+    def reference(self) -> Outputs:
+        empty = self.forward.allocate_gradients()
+        needed = [x is not None for x in self.forward.arguments()[: len(empty)]]
+        each = zip(
+            self.forward.differentiate(self.upstreams, self.kept, needed), empty, strict=True
+        )
+        return unpacked(tuple(like.zero_() if x is None else x.to(like.dtype) for x, like in each))
+
+    def differentiate(self, upstreams: Arguments, kept: Gradients, needed: Sequence[bool]) -> Any:
+        if not any(needed[1 + len(self.kept) + len(upstreams) :]):
+            each = zip(upstreams, self.forward.allocate_gradients(), strict=True)
+            direction = tuple(like.zero_() if x is None else x for x, like in each)
+            if found := self.forward.second_derivatives(self, direction):
+                slope, curvature = found
+                return slope() if needed[0] else None, *[None] * len(self.kept), *curvature
+        return super().differentiate(upstreams, kept, needed)
 
 
-def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
-    """What the kernel `rescale` does, in PyTorch: zeros stay zero, whatever the factor."""
-    return gradient.where(gradient == 0, gradient * factor)
+def described(kind: Kind) -> Kind:
+    """Reads an operation's schema from its fields, and gives it its `Backward`."""
+    hints = get_type_hints(kind)
+    first, *others = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    kind.first_field, kind.other_fields, kind.group = first, others, hints[first]
+    types = get_type_hints(kind.group) | {name: hints[name] for name in others}
+    kind.schema = {name: _TYPES[hint] for name, hint in types.items()}
+    kind.tensor_count = sum(hint in _TENSORS for hint in types.values())
+    if any(hint in _TENSORS for hint in [*types.values()][kind.tensor_count :]):
+        raise TypeError(f"{kind.__name__} must list its tensors before its options")
+    upstreams = {f"upstream_{name}": "Tensor?" for name in kind.differentiable_outputs}
+    own = upstreams if len(upstreams) > 1 else {"upstream": "Tensor"}
+    own |= dict.fromkeys(kind.kept_outputs, "Tensor")
+
+    class Its(Backward):
+        of, fold = kind, kind.fold
+        outputs = differentiable_outputs = kind.differentiable_inputs
+        schema, tensor_count = own | kind.schema, len(own) + kind.tensor_count
+
+    kind.backward = Its
+    return kind
+
+
+def pull_back(
+    function: Callable[[Arguments], Gradients],
+    arguments: Arguments,
+    needed: Sequence[bool],
+    upstreams: Arguments,
+) -> list[Any]:
+    """The gradients of a plain function by those of its leading arguments that are needed."""
+
+    def with_changes(changed: dict[int, Tensor]) -> Gradients:
+        return function(tuple(changed.get(index, x) for index, x in enumerate(arguments)))
+
+    with transforms_allowed():
+        inputs = {index: arguments[index] for index, is_needed in enumerate(needed) if is_needed}
+        outputs, backward = torch.func.vjp(with_changes, inputs)[:2]
+        each = zip(outputs, upstreams, strict=True)
+        [found] = backward(
+            tuple(torch.zeros_like(x) if u is None else u.to(x.dtype) for x, u in each)
+        )
+    return [found.get(index) for index in range(len(needed))]
 
 
 def rescale(factor: Tensor, gradients: Gradients) -> None:
-    """The same in place, for a fallback. Only on the CPU is the factor read without a wait."""
-    is_finite = factor.is_cpu and isfinite(factor)
+    """The kernel of this name, in PyTorch: in place, and zeros stay zero whatever the factor."""
+    is_finite = factor.is_cpu and has_values(factor) and isfinite(factor)
     for gradient in gradients:
         if not is_finite:
             is_zero = gradient == 0
@@ -156,5 +215,10 @@ def rescale(factor: Tensor, gradients: Gradients) -> None:
             gradient.mul_(factor)
 
 
-def as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:
+def as_tuple(outputs: Outputs) -> Gradients:
     return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def unpacked(outputs: Gradients) -> Outputs:
+    """As an operator returns them."""
+    return outputs if len(outputs) > 1 else outputs[0]

@@ -2,5 +2,3 @@
 
 from .calls import look_up, run
 from .scripts import _WithOneState, _WithTwoStates
-
-__all__ = ["_WithOneState", "_WithTwoStates", "look_up", "run"]

@@ -36,17 +36,15 @@ class _Scriptable(nn.RNNBase):
         self, input: PackedSequence, states: list[Tensor]
     ) -> tuple[PackedSequence, list[Tensor]]:
         rows, batch_sizes, order, back = input
-        rows, finals = self._recur(rows, batch_sizes, _permuted(states, order))
-        return PackedSequence(rows, batch_sizes, order, back), _permuted(finals, back)
+        rows, finals = self._recur(rows, batch_sizes, permuted(states, order))
+        return PackedSequence(rows, batch_sizes, order, back), permuted(finals, back)
 
     def _recur(
         self, input: Tensor, batch_sizes: Tensor | None, states: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         self.check_input(input, batch_sizes)
         shape = self.get_expected_hidden_size(input, batch_sizes)
-        shapes = [shape]
-        if self.mode == "LSTM":
-            shapes.append((shape[0], shape[1], self.hidden_size))
+        shapes = [shape, (shape[0], shape[1], self.hidden_size)] if self.mode == "LSTM" else [shape]
         if len(states) == 0:
             states = [input.new_zeros(each) for each in shapes]
         for index, state in enumerate(states):
@@ -106,7 +104,5 @@ class _WithTwoStates(_Scriptable):
         return output, (finals[0], finals[1])
 
 
-def _permuted(states: list[Tensor], indices: Tensor | None) -> list[Tensor]:
-    if indices is None:
-        return states
-    return [state.index_select(1, indices) for state in states]
+def permuted(states: list[Tensor], indices: Tensor | None) -> list[Tensor]:
+    return states if indices is None else [state.index_select(1, indices) for state in states]

@@ -6,7 +6,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import seqlabel_fast as sf
 from seqlabel_fast._cross_entropy import fallback, reference
-from seqlabel_fast._ops import dispatch
 
 from ..conftest import Backend
 from .rows import assert_rows_conform, class_weights, loss_and_gradient, seeded_rows
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.parametrize("num_tags", [9, 130], ids=["short rows", "l
 def _as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(fallback, "_is_on_host", lambda _: False)
     monkeypatch.setattr(fallback, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
-    monkeypatch.setattr(dispatch, "available_backends", lambda _: ["fallback", "reference"])
+    monkeypatch.setattr(fallback, "available_backends", lambda _: ["fallback", "reference"])
     with sf.use_backend("fallback"):
         yield
 

@@ -27,8 +27,7 @@ def _without_kernels():
 @pytest.fixture
 def no_float64(monkeypatch):
     """As on MPS."""
-    for module in (fallback.closed, fallback.best):
-        monkeypatch.setattr(module, "widest_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(fallback, "widest_dtype", lambda _: torch.float32)
 
 
 class Sizes(TorchDispatchMode):
@@ -53,7 +52,7 @@ def test_a_step_takes_few_operations_and_nothing_grows_as_b_t_k_squared(query, m
 
         return run
 
-    for name in fallback.__all__:
+    for name in [name for name in vars(fallback) if name.startswith(("crf_", "rescale"))]:
         monkeypatch.setattr(fallback, name, watched(getattr(fallback, name)))
     batch_size, length, num_tags = 3, 200, 20
     differentiate(query, seeded(batch_size, length, num_tags, forbidden="constraints"))

@@ -2,16 +2,16 @@
 
 import copy
 import pickle
-from types import SimpleNamespace
 
 import pytest
 import torch
 import torchcrf
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import seqlabel_fast as sf
-from seqlabel_fast._chain.layout import Downloads
+from seqlabel_fast._chain import layout
 
 from ..integration.heads import replica_of
 
@@ -173,27 +173,69 @@ def test_the_operator_is_well_registered():
     torch.library.opcheck(torch.ops.seqlabel_fast.checked_layout.default, (RIGHT.t(),))
 
 
-def test_from_a_gpu_only_the_first_mask_is_waited_for_and_none_is_missed(monkeypatch):
-    device = SimpleNamespace(waits=0, is_idle=False)
-    event = SimpleNamespace(query=lambda: device.is_idle)
-    stream = SimpleNamespace(record_event=lambda: event)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
+@pytest.fixture
+def waits(monkeypatch):
+    """The host's tensors pass for a GPU's. This grows whenever one is waited for."""
+    found, download = [], torch.Tensor.cpu
+    monkeypatch.setattr(layout, "_is_on_a_gpu", lambda _: True)
+    monkeypatch.setattr(layout, "_has_seen_a_gpu", False)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda x: found.append(x) or download(x))
+    return found
 
-    def on_gpu(mask):
-        def copy_to_host(_="cpu", non_blocking=False):
-            device.waits += not non_blocking
-            return mask
 
-        return SimpleNamespace(device=device, cpu=copy_to_host, to=copy_to_host)
-
-    downloads, good, bad = Downloads(), on_gpu(RIGHT.t()), on_gpu(RIGHT)
+def test_a_gpu_is_waited_for_until_a_call_has_passed_and_by_decode(waits):
+    crf = sf.CRF(4)
+    for _ in range(2):
+        with refused():
+            call(crf, RIGHT)
+    call(crf, RIGHT.t())
+    waits.clear()
+    call(crf, RIGHT.t())
+    assert not waits
     with refused():
-        downloads.add(bad)
-    for mask in (good, good, bad, good):
-        downloads.add(mask)
-    assert device.waits == 2
-    device.is_idle = True
-    with pytest.raises(ValueError, match=r"an earlier call's input of shape \(3, 5\)"):
-        downloads.add(good)
-    with refused():
-        downloads.add(bad)
+        call(crf, RIGHT, "decode")
+
+
+@pytest.mark.not_on("reference", "fallback")
+@pytest.mark.parametrize("name", ["forward", "ignored tags", "marginals"])
+def test_after_that_the_wrong_call_itself_gives_nan(backend, waits, name):
+    crf, stated = sf.CRF(4).to(backend.device), sf.CRF(4, batch_first=False).to(backend.device)
+    stated.load_state_dict(crf.state_dict())
+    emissions = torch.randn(3, 5, 4, device=backend.device)
+    CALLS[name](crf, emissions, MASKS["none"].to(backend.device))
+    waits.clear()
+    for padding, mask in MASKS.items():
+        inputs = emissions, mask.to(backend.device)
+        if padding in SAME_BOTH_WAYS:
+            assert torch.equal(CALLS[name](crf, *inputs), CALLS[name](stated, *inputs))
+        else:
+            assert CALLS[name](crf, *inputs).isnan().all()
+    holes = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [1, 0, 1, 0, 0]]).bool()
+    inputs = emissions, holes.to(backend.device)
+    assert torch.equal(CALLS[name](crf, *inputs), CALLS[name](stated, *inputs))
+    assert not waits
+
+
+def test_a_transform_inside_a_compiled_graph_gives_nan():
+    torch.compiler.reset()
+    crf, square = sf.CRF(4), RIGHT[:2, 1:4]
+    mapped = torch.vmap(lambda mask: call(crf, mask))
+    good, bad = torch.compile(mapped, fullgraph=True, backend="eager")(
+        torch.stack([square.flip(0), square])
+    )
+    torch.testing.assert_close(good, call(crf, square.flip(0)))
+    assert bad.isnan()
+
+
+def test_a_graph_for_another_device_holds_the_verdict_and_no_operator_that_waits():
+    crf, emissions = sf.CRF(4).to("meta"), torch.empty(3, 5, 4, device="meta")
+    code = make_fx(lambda mask: CALLS["forward"](crf, emissions, mask))(RIGHT.to("meta")).code
+    assert "aten.masked_fill" in code
+    assert "checked_layout" not in code
+
+
+def test_a_compiled_call_may_have_neither_mask_nor_tags():
+    crf, emissions = sf.CRF(4), torch.randn(3, 5, 4)
+    compiled = torch.compile(crf.log_partition, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(emissions), crf.log_partition(emissions))

@@ -105,7 +105,12 @@ def test_a_scripted_crf_takes_empty_input(pair, sizes):
         ((2, 3), 0, "sum", "emissions must have dimension of 3, got 2"),
         ((2, 3, 4), 0, "sum", "expected last dimension of emissions is 5, got 4"),
         ((3, 2, K), 0, "sum", "the first two dimensions of emissions and tags must match"),
-        ((2, 3, K), K, "sum", r"Target 5 is out of bounds. It is tags\[0, 0\]"),
+        (
+            (2, 3, K),
+            K,
+            "sum",
+            r"Target 5 is out of bounds. It is the tag at sequence 0, position 0",
+        ),
         ((2, 3, K), 0, "max", "invalid reduction: max"),
     ],
 )

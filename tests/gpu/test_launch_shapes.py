@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import seqlabel_fast as sf
-from seqlabel_fast._cross_entropy.short_path import LEAST_EARLY_TAGS
+from seqlabel_fast._cross_entropy.operation import LEAST_EARLY_TAGS
 
 from ..conformance.accuracy import assert_conforms, assert_legal_paths, in_float64
 from ..conformance.problems import IGNORED, SMALL, seeded

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import seqlabel_fast as sf
-from seqlabel_fast._cross_entropy.short_path import LEAST_EARLY_TAGS
+from seqlabel_fast._cross_entropy.operation import LEAST_EARLY_TAGS
 
 from ..conformance.accuracy import assert_conforms, in_float64
 from ..conformance.problems import LARGE, MEDIUM, SMALL, seeded

@@ -4,6 +4,7 @@ It has two differentiable outputs, an optional input, and no kernel on a device 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -22,11 +23,15 @@ def _in_the_table(monkeypatch):
     monkeypatch.setitem(TABLE, "waves", Row(ALL, ALL, NONE))
 
 
+class Inputs(NamedTuple):
+    angles: Tensor
+    phases: Tensor | None
+
+
 @register("seqlabel_fast_tests::waves")
 @dataclass
 class Waves(Operation):
-    angles: Tensor
-    phases: Tensor | None
+    inputs: Inputs
     height: float
 
     outputs = ("sines", "is_positive", "cosines")
@@ -34,8 +39,10 @@ class Waves(Operation):
     differentiable_inputs = ("angles", "phases")
 
     def allocate(self):
-        empty = self.angles.new_empty
-        return tuple(empty(self.angles.shape, dtype=dtype) for dtype in (None, torch.bool, None))
+        empty = self.inputs.angles.new_empty
+        return tuple(
+            empty(self.inputs.angles.shape, dtype=dtype) for dtype in (None, torch.bool, None)
+        )
 
     def launch(self, kernels, outputs):
         launches.append("forward")
@@ -43,7 +50,7 @@ class Waves(Operation):
             output.copy_(value)
 
     def allocate_gradients(self):
-        return torch.empty_like(self.angles), torch.empty_like(self.angles)
+        return torch.empty_like(self.inputs.angles), torch.empty_like(self.inputs.angles)
 
     def launch_backward(self, kernels, gradients, of_sines, of_cosines, sines, cosines):
         launches.append("backward")
@@ -52,12 +59,16 @@ class Waves(Operation):
             gradient.copy_(sum(terms))
 
     def reference(self):
-        angles = self.angles if self.phases is None else self.angles + self.phases
+        angles = (
+            self.inputs.angles
+            if self.inputs.phases is None
+            else self.inputs.angles + self.inputs.phases
+        )
         return self.height * angles.sin(), angles > 0, self.height * angles.cos()
 
 
 def waves(angles, phases=None):
-    sines, _, cosines = run(Waves(angles, phases, 2.0))
+    sines, _, cosines = run(Waves(Inputs(angles, phases), 2.0))
     return sines, cosines
 
 
@@ -68,7 +79,7 @@ def inputs(count):
 def test_both_schemas_follow_from_the_fields():
     arguments = "Tensor angles, Tensor? phases, float height"
     assert str(Waves.operator._schema).endswith(f"({arguments}) -> (Tensor, Tensor, Tensor)")
-    assert str(Waves.backward_operator._schema).endswith(
+    assert str(Waves.backward.operator._schema).endswith(
         "_backward(Tensor? upstream_sines, Tensor? upstream_cosines, Tensor sines, Tensor cosines, "
         f"{arguments}) -> (Tensor, Tensor)"
     )
@@ -98,5 +109,6 @@ def test_options_before_tensors_are_refused():
         @register("seqlabel_fast_tests::muddled")
         @dataclass
         class Muddled(Operation):
+            inputs: Inputs
             height: float
-            angles: Tensor
+            weights: Tensor

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import seqlabel_fast as sf
+from seqlabel_fast._chain import paths
 from seqlabel_fast._chain.reference import best, sums
+from seqlabel_fast._chain.reference.lattice import lattice_of
 from seqlabel_fast._ops.table import ALL, NONE, TABLE
 
 from ..conformance.problems import seeded
@@ -32,9 +34,8 @@ def test_the_manual_has_a_true_copy():
 def references(monkeypatch):
     """Grows whenever the reference runs."""
     calls = []
-    for module, name in ((sums, "lattice_of"), (best, "lattice_of"), (best, "plain_lattice_of")):
-        plain = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda x, plain=plain: calls.append(x) or plain(x))
+    for module in (sums, best, paths):
+        monkeypatch.setattr(module, "lattice_of", lambda *x: calls.append(x) or lattice_of(*x))
     return calls
 
 
@@ -55,6 +56,13 @@ def test_the_reference_runs_just_where_the_table_says(backend, references, name,
 def test_second_derivatives_need_no_reference(backend, references, query, varies):
     problem = seeded(2, 3, 4).but(reduction="token_mean")
     second_derivatives(query, (varying(problem) if varies else problem).to(backend.device))
+    assert not references
+
+
+@pytest.mark.not_on("reference", "fallback")
+@pytest.mark.parametrize("query", [name for name in QUERIES if name != "sample"])
+def test_in_float32_no_double_backward_needs_the_reference(backend, references, query):
+    second_derivatives(query, seeded(2, 3, 4).but(reduction="token_mean").to(backend.device))
     assert not references
 
 

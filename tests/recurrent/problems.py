@@ -144,4 +144,4 @@ def ran_on_kernels(output):
     nodes = [output.grad_fn]
     for node in nodes:
         nodes += [before for before, _ in node.next_functions if before and before not in nodes]
-    return any(node.name() == "DeferredGradientsBackward" for node in nodes)
+    return any(node.name() == "NodeBackward" for node in nodes)

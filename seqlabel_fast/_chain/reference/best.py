@@ -1,80 +1,133 @@
-"""The best paths: Viterbi's recursion, keeping k prefixes for each tag."""
+"""The best paths: Viterbi's recursion, keeping k prefixes for each of the K + 1 states."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._inputs import IGNORED_TAG, Chain, find_bad_tags
-from .lattice import Lattice, lattice_of, path_score, peak, plain_lattice_of, stack_positions
+from ... import _inputs  # TorchScript sees constants only as attributes of a module
+from ..chain import Chain
+from .lattice import Lattice, for_all_paths, lattice_of, path_score, peak
+
+
+class Trellis(NamedTuple):
+    """Time-first scores of the states, all finite or -inf, with no gradient."""
+
+    emissions: Tensor  # (T, B, K + 1), less their peaks
+    counted: Tensor  # (T, B, 1) bool
+    first: Tensor  # (B, K + 1): before any position
+    steps: Tensor  # (B | 1, T | 1, K + 1, K + 1), from row to column
+    ends: Tensor  # (K + 1,)
+    offset: Tensor  # (B,): the sum of those peaks, or NaN if the sequence is undefined
+
+
+def trellis_of(lattice: Lattice) -> Trellis:
+    emissions, steps, ends, counted, _ = for_all_paths(lattice)
+    edges = steps.isnan().any() | ends.isnan().any()
+    undefined = emissions.isnan().any(2).any(1) | (edges & counted.any(1))
+    emissions, steps, ends = [x.detach().where(~x.isnan(), 0) for x in (emissions, steps, ends)]
+    peaks = peak(emissions)
+    offset = peaks.sum([1, 2])
+    return Trellis(
+        pad(emissions - peaks, (0, 1), value=-torch.inf).transpose(0, 1),
+        counted.t()[:, :, None],
+        pad(torch.zeros_like(offset)[:, None], (steps.shape[-1], 0), value=-torch.inf),
+        pad(steps, (0, 1), value=-torch.inf),
+        ends,
+        offset.masked_fill(undefined, torch.nan),
+    )
 
 
 def _keep_best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k largest along the last axis and their indices, the lowest index first among equals."""
+    """The k largest along axis 1, moved last, and their indices: the lowest first among equals."""
+    values, indices = scores.sort(dim=1, descending=True, stable=True)
+    return values[:, :k].movedim(1, -1), indices[:, :k].movedim(1, -1)
+
+
+def best_step(
+    best: Tensor, emissions: Tensor, counted: Tensor, steps: Tensor, k: int = 1
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The next scores less their peak, each one's source, and that peak.
+
+    `best` has a score for each state and rank, in the slot state * k + rank.
+    """
     if k == 1:
-        return scores.max(-1, keepdim=True)
-    values, indices = scores.sort(dim=-1, descending=True, stable=True)
-    return values[..., :k], indices[..., :k]
+        scores, sources = (best[:, :, None] + steps).max(1)
+        scores = scores + emissions
+    else:
+        scores, sources = _keep_best(best[:, :, None] + steps.repeat_interleave(k, -2), k)
+        scores, sources = (scores + emissions[:, :, None]).flatten(1), sources.flatten(1)
+    scores = scores.where(counted, best)
+    top, slots = peak(scores), torch.arange(steps.shape[-1] * k, device=best.device)
+    return scores - top, sources.where(counted, slots), top
 
 
-def _search(lattice: Lattice, k: int) -> tuple[Tensor, Tensor]:
-    """(k, B, T) tags, and for each path a (k, B) number that is -inf if its score is."""
-    batch_size, _, num_tags = lattice.emissions.shape
-    given = lattice.emissions, lattice.steps, lattice.ends
-    emissions, steps, ends = (x.detach().nan_to_num(0, neginf=-torch.inf) for x in given)
-    emissions = emissions - peak(emissions)
-    # A slot is a state and a rank, numbered state * k + rank.
-    slots = torch.arange((num_tags + 1) * k, device=emissions.device)
-    best = torch.where(slots == num_tags * k, 0, -torch.inf).to(steps).expand(batch_size, -1)
-    sources = []
-    for t, step in enumerate(lattice._replace(steps=steps).each_step()):
-        scores, source = _keep_best(best[:, None] + step.repeat_interleave(k, 1).mT, k)
-        scores = pad((scores + emissions[:, t, :, None]).flatten(1), (0, k), value=-torch.inf)
-        counted = lattice.counted[:, t, None]
-        best = (scores - peak(scores)).where(counted, best)
-        sources.append(pad(source.flatten(1), (0, k)).where(counted, slots))
-
-    scores, slot = _keep_best(best + ends.repeat_interleave(k), k)
-    path = []
-    for source in reversed(sources):
-        path.append(slot.T // k)
-        slot = source.gather(1, slot)
-    return stack_positions(path[::-1], slots.new_empty(k, batch_size, 0), 2), scores.T
+def finish(trellis: Trellis, states: Tensor, found: Tensor, missing: int) -> tuple[Tensor, Tensor]:
+    """(k, B, T) tags and (k, B) scores, from (T, B, k) states and their (B, k) centred scores."""
+    found = found + trellis.offset[:, None]
+    tags = states.masked_fill(found == -torch.inf, missing).masked_fill(found.isnan(), 0)
+    return tags.masked_fill(~trellis.counted, _inputs.IGNORED_TAG).permute(2, 1, 0), found.t()
 
 
-def _undefined(lattice: Lattice) -> Tensor:
-    """(B,): whether NaN is among the scores that a sequence uses."""
-    edges = lattice.steps.isnan().any() | lattice.ends.isnan().any()
-    return lattice.emissions.isnan().flatten(1).any(1) | (edges & lattice.counted.any(1))
+def search(lattice: Lattice, k: int, missing: int) -> tuple[Tensor, Tensor]:
+    """The tags, and for each path a number that is finite, -inf or NaN as its score is."""
+    trellis = trellis_of(lattice)
+    best = pad(trellis.first[:, :, None], (0, k - 1), value=-torch.inf).flatten(1)
+    steps = trellis.steps.unbind(1)
+    history: list[Tensor] = []
+    for t, emissions in enumerate(trellis.emissions.unbind()):
+        best, sources, _ = best_step(best, emissions, trellis.counted[t], steps[t % len(steps)], k)
+        history.append(sources)
+    found, slot = _keep_best(best + trellis.ends.repeat_interleave(k), k)
+    path = [slot]
+    while len(history) > 0:
+        path.append(history.pop().gather(1, path[-1]))
+    return finish(trellis, torch.stack(path)[:-1].flip(0) // k, found, missing)
 
 
-def topk(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
+def topk(chain: Chain, k: int, missing: int = _inputs.IGNORED_TAG) -> tuple[Tensor, Tensor]:
     lattice = lattice_of(chain)
-    (tags, found), undefined = _search(lattice, k), _undefined(lattice)
-    tags, found = tags.where(~undefined[:, None], 0), found.where(~undefined, torch.nan)
-    tags = tags.where(lattice.counted & (found != -torch.inf)[..., None], IGNORED_TAG)
-    return tags, scores(chain, tags, found)
+    tags, found = search(lattice, int(k), missing)
+    return tags.contiguous(), scores(lattice, tags, found)
 
 
 def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
-    tags, score = topk(chain, 1)
-    return tags[0].clamp(min=0).where(chain.counted(), IGNORED_TAG), score[0]
+    tags, found = topk(chain, 1, missing=0)
+    return tags[0], found[0]
 
 
 def score(chain: Chain, tags: Tensor) -> tuple[Tensor, Tensor]:
     """The given paths, and their scores."""
-    lattice, num_tags = plain_lattice_of(chain), chain.emissions.shape[2]
-    bad = find_bad_tags(tags, lattice.counted, num_tags).any(1)
-    found = path_score(lattice, tags.clamp(0, num_tags - 1)).detach().where(~bad, torch.nan)
-    return tags.where(lattice.counted, IGNORED_TAG), scores(chain, tags, found)
+    lattice = lattice_of(chain, _inputs.counted_positions(tags, chain.mask))
+    bad = _inputs.find_bad_tags(tags, lattice.counted, chain.emissions.shape[2]).any(1)
+    found = path_score(lattice, tags).detach().where(~bad, torch.nan)
+    return tags.where(lattice.counted, _inputs.IGNORED_TAG), scores(lattice, tags, found)
 
 
-def scores(chain: Chain, tags: Tensor, found: Tensor) -> Tensor:
-    """The differentiable scores of decoded paths; -inf and NaN in `found` carry over."""
-    lattice = plain_lattice_of(chain)
-    score = path_score(lattice, tags.clamp(0, lattice.steps.shape[-1] - 1))
-    score = score * torch.where(found.isnan(), torch.nan, 1)
-    return score.where(found != -torch.inf, -torch.inf).to(lattice.dtype)
+def scores(lattice: Lattice, tags: Tensor, found: Tensor) -> Tensor:
+    """The differentiable scores of paths; -inf and NaN in `found` carry over."""
+    values = path_score(lattice, tags) * torch.where(found.isnan(), torch.nan, 1)
+    return values.where(found != -torch.inf, -torch.inf).to(lattice.dtype)
 
 
-def as_lists(tags: Tensor) -> list[list[int]]:
-    return [[tag for tag in path if tag != IGNORED_TAG] for path in tags.tolist()]
+def as_lists(tags: Tensor, found: Tensor) -> list[list[int]]:
+    """Refuses a batch in which one of the (B,) best scores is not finite."""
+    missing: list[int] = (~found.isfinite()).nonzero()[:, 0].tolist()
+    if missing:
+        cause = (
+            "every path through it scores -inf. Allow a tag at each position, and check that the "
+            "constraints allow a path of its length"
+            if found[missing[0]] == -torch.inf
+            else "its emissions or the CRF's parameters hold NaN or +inf, as after training has "
+            "diverged, or the mask has negative entries"
+        )
+        raise ValueError(
+            f"cannot decode sequence {missing[0]}: {cause}. To go on without it, call viterbi and "
+            "keep the paths whose score is finite."
+        )
+    paths: list[list[int]] = []
+    for row in tags.cpu().unbind():
+        path: list[int] = row[row != _inputs.IGNORED_TAG].tolist()
+        paths.append(path)
+    return paths

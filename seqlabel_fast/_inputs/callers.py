@@ -1,10 +1,21 @@
-"""Initial values for the parameters that transformers' `from_pretrained` finds in no checkpoint."""
+"""What depends on who is calling: the place of a warning, and memory that transformers assigns."""
 
 import inspect
 import traceback
+import warnings
 
 import torch
 from torch import nn
+
+
+def warn(message: str) -> None:
+    """At the first line outside this package and `nn.Module.__call__`."""
+    level = 1
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if not frame.f_globals.get("__name__", "").startswith(("seqlabel_fast.", "torch.nn.")):
+            break
+        level += 1
+    warnings.warn(message, stacklevel=level)
 
 
 def fill_if_missing(module: nn.Module, name: str, value: object, bound: float) -> None:

@@ -1,0 +1,73 @@
+"""The one form in which the kernels, the reference and the exporters take a CRF's input.
+
+TorchScript cannot call a tuple's methods, so what the reference needs is a function.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._inputs import result_dtype
+
+
+class Chain(NamedTuple):
+    """A batch of linear chains, batch first."""
+
+    emissions: Tensor  # (B, T, K)
+    transitions: Tensor  # (K, K) from row to column, or (B | 1, T - 1 | 1, K, K)
+    start: Tensor | None  # (K,)
+    end: Tensor | None  # (K,)
+    allowed: Tensor | None  # (K + 1, K + 1) bool; row K holds the starts and column K the ends
+    mask: Tensor | None  # (B, T) bool or uint8
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Chain":
+        """With the function applied to the scores."""
+        start, end = (None if edge is None else function(edge) for edge in (self.start, self.end))
+        emissions, transitions = function(self.emissions), function(self.transitions)
+        return Chain(emissions, transitions, start, end, self.allowed, self.mask)
+
+    def to(self, dtype: torch.dtype) -> "Chain":
+        return self.map(lambda scores: scores.to(dtype))
+
+
+def dtype_of(chain: Chain, weight: Tensor | None = None) -> torch.dtype:
+    """Of results and gradients. In half precision these could underflow before a loss scale."""
+    return result_dtype([chain.emissions, chain.transitions, chain.start, chain.end, weight])
+
+
+def counted_in(chain: Chain) -> Tensor:
+    mask = chain.mask
+    if mask is None:
+        return chain.emissions.new_ones(chain.emissions.shape[:2], dtype=torch.bool)
+    return mask.to(torch.bool)
+
+
+def constrained(chain: Chain, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The transitions, the start and the end, with -inf where a constraint forbids."""
+    transitions, start, end, allowed = (
+        chain.transitions.to(dtype),
+        chain.start,
+        chain.end,
+        chain.allowed,
+    )
+    zeros = transitions.new_zeros(transitions.shape[-1])
+    start, end = (
+        zeros if start is None else start.to(dtype),
+        zeros if end is None else end.to(dtype),
+    )
+    if allowed is not None:
+        forbidden = ~allowed.to(transitions.device, torch.bool)
+        transitions = transitions.masked_fill(forbidden[:-1, :-1], -torch.inf)
+        start = start.masked_fill(forbidden[-1, :-1], -torch.inf)
+        end = end.masked_fill(forbidden[:-1, -1], -torch.inf)
+    return transitions, start, end
+
+
+def edge_places(counted: Tensor, num_tags: int) -> Tensor:
+    """A (B, 2, K) index of each sequence's first and last counted position, for T > 0."""
+    running = counted.cumsum(1).contiguous()
+    lengths = running[:, -1:]
+    places = torch.searchsorted(running, torch.cat((lengths.clamp(max=1), lengths), 1))
+    return places.unsqueeze(2).expand(-1, -1, num_tags)

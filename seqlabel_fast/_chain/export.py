@@ -1,0 +1,104 @@
+"""The CRF in standard operators, for programs that run where this package is not installed.
+
+TorchScript keeps the reference's loops. For ONNX they are a `scan`, which runs at any length.
+"""
+
+import torch
+from torch import Tensor
+
+from .._inputs import refuse_additive
+from .._torch import scan
+from .chain import Chain
+from .layout import check_layout
+from .reference import best, sums
+from .reference.best import viterbi as viterbi
+from .reference.lattice import lattice_of, peak
+
+Position = tuple[Tensor, Tensor]  # its emissions, and whether it counts
+
+
+def checked(chain: Chain, tags: Tensor | None, batch_first: bool, is_layout_stated: bool) -> Chain:
+    """For TorchScript, the checks of `Queries`: from the caller's layout to batch-first."""
+    emissions, transitions, start, end, allowed, mask = chain
+    if emissions.dim() != 3:
+        raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
+    if emissions.shape[2] != len(transitions):
+        raise ValueError(
+            f"expected last dimension of emissions is {len(transitions)}, got {emissions.shape[2]}"
+        )
+    if tags is not None and tags.is_floating_point():
+        raise TypeError("tags must be integers, got floating-point numbers")
+    if mask is not None and mask.is_signed():
+        refuse_additive("mask", mask)
+    for name, values in (("tags", tags), ("mask", mask)):
+        if values is not None and values.shape != emissions.shape[:2]:
+            raise ValueError(
+                f"the first two dimensions of emissions and {name} must match, "
+                f"got {emissions.shape[:2]} and {values.shape}"
+            )
+        if values is not None and not is_layout_stated:
+            check_layout(values.long() if name == "tags" else values != 0)
+    if batch_first:
+        return chain
+    mask = None if mask is None else mask.t()
+    return Chain(emissions.transpose(0, 1), transitions, start, end, allowed, mask)
+
+
+def log_likelihood(chain: Chain, tags: Tensor, reduction: str) -> Tensor:
+    return sums.loss(chain, tags.long(), None, sums.checked_reduction(reduction), -1.0)
+
+
+def decode(chain: Chain) -> list[list[int]]:
+    tags, found = best.search(lattice_of(chain), 1, 0)
+    return best.as_lists(tags[0], found[0])
+
+
+def onnx_viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
+    trellis = _trellis_of(chain)
+    steps = trellis.steps[0, 0].clone()
+
+    def forward(scores: Tensor, position: Position) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        scores, sources, top = best.best_step(scores, *position, steps)
+        return scores, (sources, top.clone())
+
+    def backward(state: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+        return sources.gather(1, state), state.clone()
+
+    scores, (sources, peaks) = scan(forward, trellis.first, (trellis.emissions, trellis.counted))
+    found, last = (scores + trellis.ends).max(1, keepdim=True)
+    _, states = scan(backward, last, sources, reverse=True)
+    tags, found = best.finish(trellis, states, found + peaks.sum(0), 0)
+    return tags[0], found[0]
+
+
+def onnx_marginals(chain: Chain) -> Tensor:
+    trellis = _trellis_of(chain)
+
+    def reaching(nearest: Tensor, steps: Tensor, reverse: bool) -> Tensor:
+        """The log-weight of all ways from one edge to each state, up to a constant."""
+
+        def step(totals: Tensor, position: Position) -> tuple[Tensor, Tensor]:
+            emissions, counted = position
+            onward = sums.logsumexp(steps + (totals + emissions)[:, None]).where(counted, totals)
+            return onward - peak(onward), totals.clone()
+
+        return scan(step, nearest, (trellis.emissions, trellis.counted), reverse=reverse)[1]
+
+    steps, zeros = trellis.steps[0, 0].clone(), torch.zeros_like(trellis.first)
+    before = reaching(zeros + steps[-1], steps.t().contiguous(), reverse=False)
+    scores = before + trellis.emissions + reaching(zeros + trellis.ends, steps, reverse=True)
+    total = sums.logsumexp(scores)[:, :, None]
+    shares = (scores - total).exp().masked_fill(total == -torch.inf, 0)
+    shares = shares.masked_fill(trellis.offset.isnan()[:, None], torch.nan)
+    return shares.masked_fill(~trellis.counted, 0)[:, :, :-1].transpose(0, 1)
+
+
+def _trellis_of(chain: Chain) -> best.Trellis:
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "the tracing ONNX exporter would freeze the CRF at the example's length. Call "
+            "torch.onnx.export without dynamo=False, and with dynamic_shapes for dynamic_axes."
+        )
+    is_nan = chain.emissions[:, :, 0].isnan()  # the way to a mask that reads no size
+    lattice = lattice_of(chain, is_nan | ~is_nan if chain.mask is None else None, is_wide=False)
+    return best.Trellis(*(field.contiguous() for field in best.trellis_of(lattice)))
