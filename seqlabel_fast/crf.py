@@ -10,7 +10,8 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ._chain import Chain, Queries, Spans, check_constraints, export, read_allennlp, read_flair
+from . import _chain
+from ._chain import Chain, Queries, Spans, check_constraints, read_allennlp, read_flair
 from ._inputs import Paths, fill_if_missing
 from .constraints import Constraints, Violation
 
@@ -159,7 +160,8 @@ class CRF(nn.Module):
         """
         if is_scripting():
             chain = self._for_script(emissions, mask, tags)
-            return export.log_likelihood(chain, tags if self.batch_first else tags.t(), reduction)
+            tags = tags if self.batch_first else tags.t()
+            return _chain.scripted_likelihood(chain, tags, reduction)
         return self._queries(emissions, mask, tags, after_hooks=True).loss(reduction, None, -1.0)
 
     def loss(
@@ -209,7 +211,7 @@ class CRF(nn.Module):
             [[0, 2]]
         """
         if is_scripting():
-            return export.decode(self._for_script(emissions, mask, None))
+            return _chain.scripted_decode(self._for_script(emissions, mask, None))
         return self._queries(emissions, mask, decoding=True, may_wait=True).decode()
 
     @torch.jit.export
@@ -221,7 +223,7 @@ class CRF(nn.Module):
             [[0], [-100], [2]]
         """
         if is_scripting():
-            tags, score = export.viterbi(self._for_script(emissions, mask, None))
+            tags, score = _chain.scripted_viterbi(self._for_script(emissions, mask, None))
             return Paths(tags if self.batch_first else tags.t(), score)
         return self._queries(emissions, mask, decoding=True).viterbi()
 
@@ -396,7 +398,7 @@ class CRF(nn.Module):
             allowed = None
         start, end = self.start_transitions, self.end_transitions
         chain = Chain(emissions, self.transitions, start, end, allowed, mask)
-        return export.checked(chain, tags, self.batch_first, self._is_layout_stated)
+        return _chain.scripted_chain(chain, tags, self.batch_first, self._is_layout_stated)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "constraints":

@@ -11,14 +11,13 @@ from .._torch import scan
 from .chain import Chain
 from .layout import check_layout
 from .reference import best, sums
-from .reference.best import viterbi as viterbi
 from .reference.lattice import lattice_of, peak
 
 Position = tuple[Tensor, Tensor]  # its emissions, and whether it counts
 
 
-def checked(chain: Chain, tags: Tensor | None, batch_first: bool, is_layout_stated: bool) -> Chain:
-    """For TorchScript, the checks of `Queries`: from the caller's layout to batch-first."""
+def scripted_chain(chain: Chain, tags: Tensor | None, batch_first: bool, is_stated: bool) -> Chain:
+    """The checks of `Queries`, and from the caller's layout, stated or not, to batch-first."""
     emissions, transitions, start, end, allowed, mask = chain
     if emissions.dim() != 3:
         raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
@@ -36,7 +35,7 @@ def checked(chain: Chain, tags: Tensor | None, batch_first: bool, is_layout_stat
                 f"the first two dimensions of emissions and {name} must match, "
                 f"got {emissions.shape[:2]} and {values.shape}"
             )
-        if values is not None and not is_layout_stated:
+        if values is not None and not is_stated:
             check_layout(values.long() if name == "tags" else values != 0)
     if batch_first:
         return chain
@@ -44,11 +43,11 @@ def checked(chain: Chain, tags: Tensor | None, batch_first: bool, is_layout_stat
     return Chain(emissions.transpose(0, 1), transitions, start, end, allowed, mask)
 
 
-def log_likelihood(chain: Chain, tags: Tensor, reduction: str) -> Tensor:
+def scripted_likelihood(chain: Chain, tags: Tensor, reduction: str) -> Tensor:
     return sums.loss(chain, tags.long(), None, sums.checked_reduction(reduction), -1.0)
 
 
-def decode(chain: Chain) -> list[list[int]]:
+def scripted_decode(chain: Chain) -> list[list[int]]:
     tags, found = best.search(lattice_of(chain), 1, 0)
     return best.as_lists(tags[0], found[0])
 
