@@ -120,7 +120,7 @@ def parquet_items(source: Source, features: Record) -> Items:
     try:
         import pyarrow.parquet
     except ImportError:
-        advice = "pip install 'seqlabel_fast[parquet]'"
+        advice = "in the clone's folder, run pip install '.[parquet]'"
         raise source.error(1, f"reading Parquet needs pyarrow: {advice}") from None
     try:
         stream = source.stream if source.stream.seekable() else io.BytesIO(source.stream.read())
