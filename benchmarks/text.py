@@ -190,6 +190,10 @@ def _tagger_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
             partial(tagger.annotate, texts),
             lambda found: are_the_words([x.tokens for x in found]),
         ),
+        "Annotation.to_dict": (
+            partial(lambda found: [x.to_dict() for x in found], tagger.annotate(texts)),
+            lambda found: are_the_words([x["tokens"] for x in found]),
+        ),
         "Segmenter.learn": (
             partial(Segmenter.learn, words),
             lambda learnt: learnt.tokens(text) == text.split(),

@@ -61,8 +61,8 @@ def measure_runs(
                 tag = _train_crfsuite(corpus, Path(folder), quick)
             else:
                 tag = taggers.train(
-                    zip(*corpus.train, strict=True),
-                    dev=corpus.dev and zip(*corpus.dev, strict=True),
+                    zip(*corpus.train[:2], strict=True),
+                    dev=corpus.dev and zip(*corpus.dev[:2], strict=True),
                     out=folder,
                     model=name,
                     seed=seed,

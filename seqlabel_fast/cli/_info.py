@@ -1,6 +1,7 @@
 """`seqlabel info`."""
 
 import platform
+from importlib.util import find_spec
 from typing import TextIO
 
 import seqlabel_fast as sf
@@ -14,13 +15,26 @@ def info() -> None:
 
 
 def write_facts(stream: TextIO) -> None:
+    facts = {
+        "seqlabel_fast": sf.__version__,
+        "Python": platform.python_version(),
+        "platform": platform.platform(),
+        **(_with_torch() if find_spec("torch") else _without_torch()),
+    }
+    stream.writelines(f"{name:<14} {value}\n" for name, value in facts.items())
+
+
+def _without_torch() -> dict[str, object]:
+    from seqlabel_fast.taggers import cpu_kernels
+
+    return {"torch": "none", "CPU backend": getattr(cpu_kernels(), "name", "none")}
+
+
+def _with_torch() -> dict[str, object]:
     import torch
 
     facts = {
-        "seqlabel_fast": sf.__version__,
         "torch": torch.__version__,
-        "Python": platform.python_version(),
-        "platform": platform.platform(),
         "CPU backend": _backends("cpu", plainest="baseline"),
         "threads": torch.get_num_threads(),
     }
@@ -33,7 +47,7 @@ def write_facts(stream: TextIO) -> None:
             facts[f"GPU {index}"] = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {memory:.0f} GiB"
     else:
         facts["GPU"] = "none" if torch.version.cuda else "none (this torch is built without CUDA)"
-    stream.writelines(f"{name:<14} {value}\n" for name, value in facts.items())
+    return facts
 
 
 def _backends(device: str, plainest: str) -> str:
