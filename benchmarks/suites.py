@@ -39,6 +39,7 @@ SUITES = USUAL | {
     "scoring": "text:scoring",
     "annotate-speed": "annotating.speed:speed",
     "annotate-accuracy": "annotating.speed:accuracy",
+    "annotate-recall": "taggers.confidences:cases",
     "raw-text": "annotating.raw_text:cases",
     "pretrained": "annotating.pretrained:cases",
 }

@@ -1,4 +1,4 @@
-"""A tagger behind a server: one sentence a call beside CRFsuite, and several Python threads."""
+"""A tagger behind a server: beside CRFsuite, and on several threads."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -15,12 +15,13 @@ from benchmarks.taggers import crfsuite
 from benchmarks.taggers.accuracy import CRFSUITE
 from benchmarks.taggers.corpora import Corpus, corpus_of
 from benchmarks.taggers.speed import FULL, QUICK, begun, tagger_case
-from seqlabel_fast.taggers import Tagger
+from seqlabel_fast.taggers import Tagger, train
 from seqlabel_fast.taggers._tagger import tagger_of
 
 # CRFsuite trains slowly. It gets the smaller model, which can only make it tag faster.
 _CRFSUITE_SENTENCES = 1000
 _THREADS = 2
+_BULK_REPEATS = 4  # of the training text
 _SENTENCES_A_CALL = (1, 100)
 
 Text = list[list[str]]
@@ -36,8 +37,18 @@ def cases(options: Namespace) -> Iterator[Case]:
     for name in dict.fromkeys(options.serving):
         if name == CRFSUITE:
             yield _latency(corpus, text, options.quick)
+            yield from _own_features(corpus, text, options.quick)
             continue
         tagger, own_threads = cache(partial(_tagger, name, corpus)), min(options.threads)
+        bulk = partial(_in_bulk, tagger, corpus.train.tokens)
+        for place, call in ("`tag`", _tags), ("`annotate`", _annotations):
+            yield tagger_case(
+                f"One call on two threads, on {corpus}",
+                f"`{name}`, {place}",
+                {"two": partial(bulk, call, _THREADS), "one": partial(bulk, call, 1)},
+                unit="tokens",
+                threads=_THREADS,
+            )
         for size in _SENTENCES_A_CALL:
             shared = partial(_shared, tagger, text, size, own_threads)
             yield tagger_case(
@@ -70,6 +81,50 @@ def _latency(corpus: Corpus, text: Text, quick: bool) -> Case:
         "with features ready": lambda: one_by_one(theirs().tag, [*map(crfsuite.features, text)]),
     }
     return tagger_case(f"Beside CRFsuite, on {corpus}", "One sentence", contenders)
+
+
+def _own_features(corpus: Corpus, text: Text, quick: bool) -> Iterator[Case]:
+    """sklearn-crfsuite's `predict` is python-crfsuite's `tag` on each sentence's dicts."""
+    few = corpus.train.select(range(min(_CRFSUITE_SENTENCES, len(corpus.train.tokens))))
+    described, count = [*map(crfsuite.dicts, text)], sum(map(len, text))
+
+    @cache
+    def trained(is_ours: bool) -> Any:
+        with TemporaryDirectory() as folder:
+            if not is_ours:
+                return crfsuite.train(few, Path(folder), quick, crfsuite.dicts)
+            pairs = zip(map(crfsuite.dicts, few.tokens), few.tags, strict=True)
+            return train(pairs, out=folder, model="crf", epochs=2, progress=False)
+
+    def timed(is_ours: bool, call: Callable[[Any], Text]) -> Contender:
+        tag = trained(is_ours).tag
+        return Contender(partial(call, tag), check=partial(untagged, text), count=count)
+
+    theirs = partial(timed, False, lambda tag: [*map(tag, described)])
+    for place, call in (
+        ("All sentences in a call", lambda tag: tag(described)),
+        ("One a call", lambda tag: [tag([x])[0] for x in described]),
+    ):
+        contenders = {"`crf`": partial(timed, True, call), "python-crfsuite": theirs}
+        yield tagger_case(f"On dicts of features, on {corpus}", place, contenders, unit="tokens")
+
+
+def _tags(tagger: Tagger, text: Text) -> Callable[[], list[Any]]:
+    return partial(tagger.tag, text)
+
+
+def _annotations(tagger: Tagger, text: Text) -> Callable[[], list[Any]]:
+    return partial(tagger.annotate, [*map(" ".join, text)])
+
+
+def _in_bulk(tagger: Callable[[], Tagger], text: Text, call: Any, threads: int) -> Contender:
+    many = text * _BULK_REPEATS
+    return Contender(
+        call(tagger(), many),
+        check=lambda results: len(results) != len(many),
+        count=sum(map(len, many)),
+        threads=threads,
+    )
 
 
 def _shared(

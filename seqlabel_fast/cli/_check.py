@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 import seqlabel_fast as sf
 from seqlabel_fast.cli._info import write_facts
 from seqlabel_fast.cli._output import open_output
-from seqlabel_fast.cli._torch import Device
+from seqlabel_fast.cli._torch import Device, needing_torch
 
 if TYPE_CHECKING:
     import torch
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _FIRST_COLUMN = 40
 
 
+@needing_torch()
 def check(device: Device = "cpu") -> None:
     """Test each kernel against its float64 definition, and time a few. Exits 1 on a mismatch."""
     with open_output() as stream:

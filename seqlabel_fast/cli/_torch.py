@@ -28,15 +28,19 @@ def running_a_model() -> Iterator[None]:
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
         # With no spin at all, a run that has the machine to itself loses up to a fifth.
         os.environ.setdefault("GOMP_SPINCOUNT", "500")
+    with needing_torch(), memory_errors():
+        yield
+
+
+@contextmanager
+def needing_torch() -> Iterator[None]:
     try:
-        with memory_errors():
-            yield
+        yield
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "filelock"):  # which an install for serving leaves out
             raise
         raise ValueError(
-            "training, transformers and GPUs need PyTorch, which is not installed; in the clone's "
-            "folder, run pip install ."
+            "this needs PyTorch, which is not installed; in the clone's folder, run pip install ."
         ) from None
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqlabel_fast import schemes
 
+from ._decoding import Decoded
 from ._features import GivenSentence
 from ._tagger import Tagger
 
@@ -36,9 +37,9 @@ def calibrate(
     scored = [(tagger._emitter().emit(x), x.lengths) for x in tagger._blocks(sentences)]
 
     @cache
-    def decoded(exponent: float) -> Any:
+    def decoded(exponent: float) -> Decoded:
         parts = [decoder.decode(*x, as_entities=True, temperature=2**exponent) for x in scored]
-        return parts[0].joined(parts)
+        return Decoded.joined(parts)
 
     found = decoded(0)
     if scheme is None:
@@ -63,11 +64,14 @@ def calibrate(
         chances = np.where(is_right, confidences(exponent), 1 - confidences(exponent))
         return (exponent / _SPREAD) ** 2 / 2 - np.log(chances.clip(1 - _SUREST)).sum()
 
-    def error(exponent: float) -> float:
-        bins = (confidences(exponent) * _BINS).astype(int).clip(max=_BINS - 1)
-        return float(abs(np.bincount(bins, confidences(exponent) - is_right)).sum() / len(bins))
-
     best = 0.0
     for step in _STEPS.tolist():
         best = min((best, best - step, best + step), key=loss)
-    return Calibration(round(2**best, 3), round(error(0), 4), round(error(best), 4))
+    errors = (round(calibration_error(confidences(x), is_right), 4) for x in (0, best))
+    return Calibration(round(2**best, 3), *errors)
+
+
+def calibration_error(confidences: NDArray[np.float64], is_right: NDArray[np.bool_]) -> float:
+    """The gap between the mean confidence and the share that is right, averaged over bins."""
+    bins = (confidences * _BINS).astype(int).clip(max=_BINS - 1)
+    return float(abs(np.bincount(bins, confidences - is_right)).sum() / len(bins))

@@ -346,9 +346,7 @@ class Tagger:
                     "this model learnt from features beside the words, so it needs a dict for each "
                     f"token, such as {example}, but got plain strings"
                 )
-        elif not self.has_features and (
-            given := next(filter(None, map(features_of, features)), ())
-        ):
+        elif not self.has_features and (given := [x for row in features for x in features_of(row)]):
             raise ValueError(
                 "this model learnt from words alone, and cannot use the feature "
                 f"{given[0][0]!r:.60}; pass strings, or train it with the features"

@@ -2,9 +2,13 @@
 
 import itertools
 import json
+import math
+import pickle
 from collections import Counter
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,7 +16,7 @@ from hypothesis import strategies as st
 
 from seqlabel_fast import schemes
 from seqlabel_fast.segmentation import Segmenter
-from seqlabel_fast.taggers import ModelError, Tagger
+from seqlabel_fast.taggers import Annotation, ModelError, Tagger
 from seqlabel_fast.taggers._models import Scorer, Spec, Transitions
 from seqlabel_fast.taggers._tagger import tagger_of
 from tests.segmentation.test_segmenter import FAMILY, TEXTS
@@ -120,6 +124,88 @@ def test_an_entitys_confidence_is_that_of_exactly_that_entity(scheme, labels):
         expected = model.by_enumeration(result.text)
         for x in result.entities:
             assert x.confidence == pytest.approx(expected[x.type, x.start, x.end], abs=2e-6)
+
+
+@pytest.mark.parametrize("scheme", ["BIO", "BIOES"])
+@pytest.mark.parametrize("recall", [0.1, 0.9])
+def test_recall_weighs_each_token_in_an_entity_and_leaves_the_confidences(scheme, recall):
+    labels = ("O", "B-X", "I-X", "E-X", "S-X")[: len(scheme)]
+    model, favoured = Table(labels, scheme), Table(labels, scheme)
+    model.scores.data[:, 0] += 1
+    favoured.scores.data[:, 0] += 1 - math.log(recall / (1 - recall))
+    texts = ["01234", "56789", "9753", "2468"]
+    results = tagger_of(model).annotate(texts, split_words=list, recall=recall)
+    tags = [[x.tag for x in result.tokens] for result in results]
+    assert (
+        tags == tagger_of(favoured).tag(map(list, texts)) != tagger_of(model).tag(map(list, texts))
+    )
+    for result in results:
+        expected = model.by_enumeration(result.text)
+        for x in result.entities:
+            assert x.confidence == pytest.approx(expected[x.type, x.start, x.end], abs=2e-6)
+
+
+def test_a_recall_that_can_mean_nothing_is_refused(tagger):
+    for recall in 0, 1, 90, math.nan:
+        with pytest.raises(ValueError, match="between 0 and 1"):
+            tagger.annotate([TEXT], recall=recall)
+    with pytest.raises(ValueError, match="plain tags"):
+        tagger_of(Table(("NOUN", "VERB"), None)).annotate(["1"], recall=0.9)
+
+
+@pytest.mark.usefixtures("with_and_without_kernels")
+@pytest.mark.parametrize("scheme", ["BIO", None])
+def test_a_temperature_gives_the_confidences_of_scores_divided_by_it(scheme):
+    warm, halved = (Table(("O", "B-X", "I-X"), scheme) for _ in range(2))
+    warm.spec = replace(warm.spec, temperature=2.0)
+    halved.scores.data /= 2
+    halved.moves /= 2
+    if scheme is None:
+        warm.transitions = halved.transitions = lambda: None
+    found, expected = (tagger_of(x).annotate(["0 1 2 3 4 5 6"]) for x in (warm, halved))
+    assert found == expected
+
+
+def test_a_sentence_without_end_is_taken_in_pieces_that_cut_no_entity(tagger, monkeypatch):
+    monkeypatch.setattr("seqlabel_fast.taggers._tagger._PIECE_TOKENS", 50)
+    monkeypatch.setattr("seqlabel_fast.taggers._tagger._AHEAD_TOKENS", 5)
+    emit, sizes = tagger._model.emit, []
+    monkeypatch.setattr(tagger._model, "emit", lambda x: sizes.append(x.lengths.sum()) or emit(x))
+    endless = "she sent the letter to Wanda Novak and " * 100
+    before, result, after = tagger.annotate([TEXT, endless, TEXT])
+    assert entities(before) == entities(after) == ENTITIES
+    assert entities(result) == [("Wanda Novak", "PER")] * 100
+    assert ([x.text for x in result.tokens], max(sizes)) == (endless.split(), 55)
+
+
+def test_a_missing_text_has_no_tokens_and_no_entities(tagger):
+    *missing, result = tagger.annotate(pd.Series([None, math.nan, pd.NA, TEXT], dtype=object))
+    assert missing == [Annotation(text="", tokens=[], entities=[])] * 3
+    assert entities(result) == ENTITIES
+
+
+def test_an_annotation_is_the_same_whether_or_not_its_lists_have_been_read(tagger):
+    def fresh():
+        return tagger.annotate(["In Oslo.", TEXT])[1]
+
+    made = Annotation(text=TEXT, tokens=fresh().tokens, entities=fresh().entities)
+    assert fresh() == made == pickle.loads(pickle.dumps(fresh())) == replace(fresh())
+    assert fresh().to_dict() == made.to_dict() == asdict(fresh())
+    assert fresh().to_dict(digits=2) == made.to_dict(digits=2) != made.to_dict()
+    assert [*fresh().to_dict(tokens=False)] == ["text", "entities"]
+    assert (
+        repr(fresh())
+        == repr(made)
+        == (
+            "Annotation('She sent the letter to Wanda Novak. In M...', "
+            "entities=['Wanda Novak' PER, 'Larkspur Textiles' ORG, 'Oslo' LOC])"
+        )
+    )
+    assert all(">Wanda Novak</mark>" in x._repr_html_() for x in (fresh(), made))
+    changed = fresh()
+    assert {*vars(changed)}.isdisjoint({"tokens", "entities"})
+    changed.entities.pop()
+    assert len(changed.to_dict()["entities"]) == 2
 
 
 def test_plain_tags_have_tokens_and_no_entities():

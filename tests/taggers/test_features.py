@@ -1,3 +1,4 @@
+import tracemalloc
 import unicodedata
 from itertools import groupby
 
@@ -8,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqlabel_fast import available_backends, use_backend
+from seqlabel_fast.taggers import Tagger
 from seqlabel_fast.taggers._batches import tagging_batches, training_batches
 from seqlabel_fast.taggers._devices import table_kernels
 from seqlabel_fast.taggers._features import CONTEXT, Spellings, Text, Vocabulary
+from seqlabel_fast.taggers._models import Network
 from seqlabel_fast.taggers._models.tables import Bags, Encoded, Table, TableAdagrad
+from seqlabel_fast.taggers._spec import Block, Located, Spec
 
 words = st.lists(st.text("abAB1-中", min_size=1, max_size=9), min_size=1, max_size=12)
 # With letters that change their length in lower case or under NFKC, a NUL and half a pair.
@@ -58,6 +62,40 @@ def test_spellings_that_look_alike_are_one_word():
 
 def test_a_huge_token_takes_no_more_room_than_a_long_one():
     assert Spellings(["x" * 10**6]).ngrams(4).shape == Spellings(["x" * 30]).ngrams(4).shape
+
+
+def test_a_huge_token_that_looks_like_a_file_costs_training_little_memory():
+    sentences = [["x" * 60_000 + ".txt", "a", "b"]] * 3 + [[f"w{x}"] for x in range(1000)]
+    tracemalloc.start()
+    Network.create(Spec("bilstm-crf", ("A", "B"), None), sentences, None).encode(sentences)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"owners": [1]},
+        {"owners": [-1]},
+        {"lengths": [2]},
+        {"starts": [-1]},
+        {"ends": [5]},
+        {"ends": []},
+    ],
+    ids=str,
+)
+def test_the_extension_refuses_tokens_that_leave_their_text(trained, changes):
+    weights = Tagger.load(trained("crf"))._model
+
+    def emissions(**parts):
+        parts = {"owners": [0], "lengths": [1], "starts": [0], "ends": [4], **parts}
+        located = Located(["Oslo"], **{key: np.array(x, np.int64) for key, x in parts.items()})
+        return weights.emit(Block(located.lengths, located))
+
+    assert np.array_equal(emissions(), weights.emit(Block(np.array([1]), [["Oslo"]])))
+    with pytest.raises((IndexError, ValueError)):
+        emissions(**changes)
 
 
 def test_only_the_ends_of_a_huge_token_are_normalised(monkeypatch):

@@ -26,7 +26,7 @@ def scores(network, sentences, features):
 
 @pytest.mark.parametrize("name", ["crf", "rnn", "bilstm-crf", "features"])
 def test_a_grown_model_begins_with_the_old_scores_for_the_old_labels(name):
-    old = load_model(STORED[-1]) if name == "features" else random_network(name)[0]
+    old = load_model(STORED[2]) if name == "features" else random_network(name)[0]
     # Words that it knows, and new ones of which no part could change the count of its n-grams.
     known, new = [tokens for tokens, _ in PAIRS[:3]], [["\u0436\u0436", "\u0436", "\u0436\u044f"]]
     features = [[{"word": x, "size": len(x)} for x in row] for row in known]

@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from seqlabel_fast import use_backend
 from seqlabel_fast.taggers import Tagger
 from seqlabel_fast.taggers._features import OWN, OwnFeatures, Vocabulary, features_of
 from seqlabel_fast.taggers._models import Network
@@ -81,6 +84,46 @@ def test_each_kind_of_value_gives_the_features_that_python_crfsuite_makes():
     found = dict(features_of({"word": "Oslo", **entries}))
     (expected,) = pycrfsuite.ItemSequence([entries]).items()
     assert found == {name: value for name, value in expected.items() if value}
+
+
+_NAMES = st.text("aw:\xe9\u4e2d\ud800", max_size=3) | st.sampled_from(
+    ["word", "x" * 127, "y" * 300]
+)
+_VALUES = st.recursive(
+    _NAMES
+    | st.booleans()
+    | st.integers(-(2**70), 2**70)
+    | st.floats(-1e9, 1e9)
+    | st.lists(_NAMES, max_size=3)
+    | st.sets(_NAMES, max_size=3)
+    | st.just(np.float32(2)),
+    lambda inner: st.dictionaries(_NAMES | st.integers(0, 2), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.lists(st.dictionaries(_NAMES, _VALUES, max_size=4), max_size=4))
+def test_the_extension_reads_dicts_as_python_does(tokens):
+    tokens = [{**x, "word": "Oslo"} for x in tokens]
+    with use_backend("reference"):
+        expected = OwnFeatures.of([tokens])
+    np.testing.assert_equal(OwnFeatures.of([tokens]), expected)
+
+
+@pytest.mark.parametrize("name", ["crf", "rnn", "bilstm-crf"])
+def test_the_kernels_weigh_features_as_pytorch_does(tmp_path, name):
+    def pairs(seed):
+        for tokens, tags in gazetteered(12, seed):
+            yield [{**x, "end": x["word"][-1], "size": 7.5 * seed + 2} for x in tokens], tags
+
+    tagger, sentences = (
+        train(tmp_path, pairs(0), dev=None, model=name),
+        [[], *(x for x, _ in pairs(1))],
+    )
+    with use_backend("reference"):
+        expected = tagger.predict(sentences)
+    for ours, theirs in zip(tagger.predict(sentences), expected, strict=True):
+        assert ours.confidences == pytest.approx(theirs.confidences, abs=1e-5)
 
 
 def test_a_feature_is_divided_by_its_largest_size_in_training(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import pickletools
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -11,13 +12,15 @@ import pytest
 from seqlabel_fast import backend, use_backend
 from seqlabel_fast.segmentation import Segmenter
 from seqlabel_fast.taggers import Tagger
+from tests.hf import tiny
 from tests.taggers.sample import TOKENS, edit_manifest, reseal, train, weights_of
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/tagger.json"))
 
 
-def test_a_model_is_stored_with_and_without_a_crf():
-    assert {"format-1-bilstm-crf", "format-1-rnn", "format-2-features"} <= {x.name for x in STORED}
+def test_a_model_of_each_format_is_stored():
+    names = ["format-1-bilstm-crf", "format-1-rnn", "format-2-features", "format-3-crf"]
+    assert [x.name for x in STORED] == names
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
@@ -34,11 +37,33 @@ def test_a_stored_model_predicts_what_it_did_when_it_was_saved(folder, kernels):
         assert [asdict(span) for span in prediction.spans] == spans
 
 
-def test_a_tagger_can_be_sent_to_another_process():
-    tagger = Tagger.load(STORED[0])
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_a_tagger_pickles_as_its_folder_with_the_segmenter_that_it_has(folder):
+    tagger = Tagger.load(folder)
     tagger.segmenter = Segmenter(unit="characters")
-    copy = pickle.loads(pickle.dumps(tagger))
-    assert (copy.predict(TOKENS), copy.segmenter) == (tagger.predict(TOKENS), tagger.segmenter)
+    pickled = pickle.dumps(tagger)
+    names = [x for op, x, _ in pickletools.genops(pickled) if op.name == "SHORT_BINUNICODE"]
+    assert [x for x in names if x.startswith(("seqlabel", "numpy", "torch"))] == [Tagger.__module__]
+    copy = pickle.loads(pickled)
+    tokens = (
+        [[{"word": x, "size": 3} for x in row] for row in TOKENS] if copy.has_features else TOKENS
+    )
+    assert (copy.predict(tokens), copy.segmenter) == (tagger.predict(tokens), tagger.segmenter)
+    assert copy._model.spec.is_from_0_1 == tagger._model.spec.is_from_0_1
+
+
+def test_a_stored_pickle_opens():
+    folder = STORED[0].with_name("format-3-crf")
+    tagger = pickle.loads(folder.with_suffix(".pickle").read_bytes())
+    assert tagger.predict(TOKENS) == Tagger.load(folder).predict(TOKENS)
+    assert tagger.segmenter.unit == "characters"
+
+
+def test_a_transformer_pickles_too(tmp_path):
+    encoder = tiny.save_encoder(tmp_path / "encoder")
+    trained = train(tmp_path / "model", model="bert-crf", encoder=encoder, epochs=1)
+    for tagger in trained, Tagger.from_pretrained(weights_of(tmp_path / "model")):
+        assert pickle.loads(pickle.dumps(tagger)).predict(TOKENS) == tagger.predict(TOKENS)
 
 
 def test_a_folder_of_format_1_opens_whole_with_or_without_its_spec_file(tmp_path):

@@ -1,4 +1,4 @@
-"""Idle threads leave their cores to other programs."""
+"""A call shares its work among threads, and idle threads leave their cores to other programs."""
 
 import os
 import sys
@@ -7,10 +7,11 @@ import threading
 import pytest
 import torch
 
+from seqlabel_fast.taggers import Tagger
 from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.integration.processes import output_of
-from tests.taggers.sample import TEST, train
+from tests.taggers.sample import TEST, TOKENS, train
 from tests.taggers.test_annotating import Table
 
 POLICY_AS_TORCH_LOADS = """
@@ -61,3 +62,29 @@ def test_long_calls_keep_more_threads_than_cpus_and_leave_none(tmp_path, monkeyp
     tagger.tag([["1"] * 5000])
     tagger.tag([["1"]])
     assert counts == [spare, spare, 0]
+
+
+@pytest.mark.parametrize("name", ["crf", "bilstm-crf"])
+def test_a_long_call_is_shared_among_threads_but_users_functions_are_not(
+    trained, monkeypatch, name
+):
+    tagger, working, splitting = Tagger.load(trained(name)), set(), set()
+    sentences = TOKENS * 60
+    texts = [*map(" ".join, sentences)]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    expected, emit = tagger.tag(sentences), tagger._model.emit
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(
+        tagger._model, "emit", lambda x: working.add(threading.get_ident()) or emit(x)
+    )
+    assert tagger.tag(iter(sentences)) == expected
+    found = tagger.annotate(
+        texts,
+        split_words=lambda x: splitting.add(threading.get_ident()) or x.split(),
+        split_sentences=str.splitlines,
+    )
+    assert [[x.tag for x in each.tokens] for each in found] == expected
+    assert splitting == {threading.get_ident()} != working
+    with pytest.raises(TypeError, match="list of strings"):
+        tagger.tag([*sentences * 10, "Oslo"])
+    assert not [x for x in threading.enumerate() if x.name.startswith("seqlabel")]

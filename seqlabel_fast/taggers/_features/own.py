@@ -75,9 +75,9 @@ def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entrie
     return [entries.get(WORD, "") for entries in sentence], list(sentence)
 
 
-def features_of(entries: Entries) -> list[tuple[str, float]]:
+def features_of(entries: Entries) -> Iterator[tuple[str, float]]:
     """A token's features, each a name and a value that is not zero."""
-    return [x for x in _flattened(entries.items(), "", entries.get(WORD, "")) if x[1]]
+    return (x for x in _flattened(entries.items(), "", entries.get(WORD, "")) if x[1])
 
 
 def _flattened(
