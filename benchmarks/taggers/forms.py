@@ -12,9 +12,9 @@ import seqlabel_fast as sf
 from benchmarks.results import OURS
 from benchmarks.taggers.usual import usual_paths
 from seqlabel_fast._inputs import IGNORED_TAG
-from seqlabel_fast.taggers._batches import tagging_batches
 from seqlabel_fast.taggers._features import Sentences
 from seqlabel_fast.taggers._models import Model
+from seqlabel_fast.taggers._models.model import tagging_batches
 from seqlabel_fast.taggers._models.network import Network
 from seqlabel_fast.taggers._models.tables import Encoded
 from seqlabel_fast.taggers._tagger import tagger_of

@@ -16,9 +16,9 @@ from benchmarks.taggers.corpora import Corpus, corpus_of
 from benchmarks.taggers.encoder import save_encoder
 from benchmarks.taggers.forms import USUAL_FORMS, Form, make_forms
 from benchmarks.timing import Effort
-from seqlabel_fast.taggers._batches import training_batches
 from seqlabel_fast.taggers._features import Sentences
 from seqlabel_fast.taggers._models import Model, architecture_of, model_class
+from seqlabel_fast.taggers._models.model import training_batches
 from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Examples, repair
 from seqlabel_fast.taggers._training.learner import Learner

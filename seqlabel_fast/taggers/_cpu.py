@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import chain, islice
+from threading import main_thread
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -32,7 +33,8 @@ def _offered() -> dict[str | None, Any]:
 def in_threads(jobs: Iterator[Callable[[], Result]]) -> list[Result]:
     """The results in order. This thread draws the next jobs while others do the earlier ones."""
     first = list(islice(jobs, 2))
-    if len(first) < 2 or (threads := thread_count()) < 2:
+    # A pool takes no work once the main thread has ended, as it may have in a server.
+    if len(first) < 2 or (threads := thread_count()) < 2 or not main_thread().is_alive():
         return [job() for job in chain(first, jobs)]
     from concurrent.futures import ThreadPoolExecutor  # which a short run need not wait for
 

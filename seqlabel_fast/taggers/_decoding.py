@@ -1,7 +1,7 @@
 """From any model's emissions to tags, spans and confidences, for sentences that lie end to end."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from ._cpu import cpu_kernels
 from ._spec import Floats, Indices, Spec
 
 Tags = NDArray[np.int32]
+
+_BARRED = np.float32(1e4)  # off a score; finite, since the scheme may leave no other tag
 
 
 class Decoded(NamedTuple):
@@ -93,30 +95,26 @@ class Decoder:
         lengths: Indices,
         *,
         as_entities: bool,
-        odds: float = 1,
+        recall: float = 0.5,
         temperature: float | None = None,
         keeps_marginals: bool = False,
     ) -> Decoded:
         """`as_entities`: a span's confidence also asks that the tags around it end it there.
 
-        `odds` multiply a path's probability for each token that it has in a span. That changes
-        which path is the best, and not the confidences, which a `temperature` alone changes.
+        `recall` changes only which path is the best, and `temperature` only the confidences.
         """
         temperature = temperature or self._spec.temperature
-        favoured: Any = emissions
-        if odds != 1:
-            favoured = emissions + np.float32(temperature * np.log(odds)) * (self._types >= 0)
-        tags = self.tags(favoured, lengths)
-        scores = emissions if temperature == 1 else emissions / np.float32(temperature)
-        if self._transitions is None:
-            marginals = np.exp(scores - _at(scores, tags)[:, None])
-            marginals /= marginals.sum(1, keepdims=True)
-            sizes, probabilities = np.zeros(0, np.int32), np.zeros(0, np.float32)
-        else:
-            kernels, transitions = cpu_kernels(), self._transitions / np.float32(temperature)
-            marginals, sizes, probabilities = (kernels.posteriors if kernels else _posteriors)(
-                scores, lengths, transitions, tags, self._types, self._joins, as_entities
-            )
+        find = partial(self._posteriors, emissions, lengths, temperature, as_entities)
+        tags = self.tags(emissions, lengths)
+        marginals, sizes, probabilities = find(tags)
+        if recall != 0.5:
+            # Above a half, the tokens that are likely enough to be in a span may not stay outside.
+            # Below it, the others may not enter one.
+            in_span, widens = self._types >= 0, recall > 0.5
+            is_likely = marginals[:, in_span].sum(1) > 1 - recall
+            barred = (is_likely == widens)[:, None] & (in_span != widens)
+            tags = self.tags(emissions - barred * _BARRED, lengths)
+            marginals, sizes, probabilities = find(tags)
         (starts,) = sizes.nonzero()
         return Decoded(
             tags,
@@ -127,11 +125,23 @@ class Decoder:
             _bounded(marginals) if keeps_marginals else None,
         )
 
+    def _posteriors(
+        self, emissions: Floats, lengths: Indices, temperature: float, exact: bool, tags: Tags
+    ) -> tuple[Floats, Tags, Floats]:
+        """The marginals, and at each span's first token its size and its probability."""
+        scores = emissions if temperature == 1 else emissions / np.float32(temperature)
+        if self._transitions is None:
+            weights = np.exp(scores - _at(scores, tags)[:, None])
+            return weights / weights.sum(1, keepdims=True), tags[:0], np.zeros(0, np.float32)
+        kernels, transitions = cpu_kernels(), self._transitions / np.float32(temperature)
+        find = kernels.posteriors if kernels else _plain_posteriors
+        return find(scores, lengths, transitions, tags, self._types, self._joins, exact)
+
     def _no_path(self, length: int) -> ValueError:
         spec, zeros = self._spec, np.zeros((length, len(self.labels)), np.float32)
         if spec.scheme and self._transitions is not None:
             legal = np.where(self._transitions == -np.inf, self._transitions, 0)
-            if _best_paths(zeros, np.array([length]), legal)[0] < 0:
+            if _best_paths(zeros, np.array([length], np.int64), legal)[0] < 0:
                 return ValueError(
                     f"no legal {spec.scheme} sequence of the model's labels, "
                     f"{schemes.listed(spec.labels)}, has the length {length}; train it on "
@@ -167,7 +177,7 @@ def _best_paths(emissions: Floats, lengths: Indices, transitions: Floats) -> Tag
     return tags
 
 
-def _posteriors(
+def _plain_posteriors(
     emissions: Floats,
     lengths: Indices,
     transitions: Floats,
@@ -176,7 +186,6 @@ def _posteriors(
     joins: NDArray[np.bool_],
     exact: bool,
 ) -> tuple[Floats, Tags, Floats]:
-    """The marginals, and at each span's first token its size and its probability."""
     marginals, sizes = np.empty_like(emissions), np.zeros_like(tags)
     probabilities, total = np.zeros(len(tags), np.float32), np.logaddexp.reduce
     types, joins = np.append(types, -1), np.pad(joins, (0, 1))

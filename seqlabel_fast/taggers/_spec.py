@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from seqlabel_fast import schemes
 from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
 
-from ._features import Features
+from ._features import OWN, Features, Vocabulary, check_known
 
 if TYPE_CHECKING:
     from seqlabel_fast import Constraints
@@ -128,14 +128,17 @@ class Emitter(ABC):
     """What a `Tagger` needs of a model."""
 
     spec: Spec
+    vocabularies: Mapping[str, Vocabulary]  # unless it has an encoder
     block_tokens: int  # how many it scores best at a time
     thread_tokens: float = math.inf  # the fewest that are worth a thread
 
     def check_entities(self) -> None:  # noqa: B027
         """Raise `ValueError` if it cannot tell which of its tags mark entities."""
 
-    def check(self, features: Features) -> None:  # noqa: B027
+    def check(self, features: Features) -> None:
         """Raise `ValueError` for users' features that it could score only blindly."""
+        if self.spec.has_features:
+            check_known(features, self.vocabularies[OWN])
 
     def cut(
         self,

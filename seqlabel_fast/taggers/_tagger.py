@@ -90,12 +90,12 @@ class Tagger:
             tagger = Tagger.load("model", device="cuda")
         """
         tagger = cls.__new__(cls)
-        tagger._open(Path(folder), str(device))
+        tagger._open(Path(folder), device)
         return tagger
 
-    def _open(self, folder: Path, device: str) -> None:
-        if device == "cpu" and (weights := load_weights(folder)):
-            self._set_model(weights, device)
+    def _open(self, folder: Path, device: "str | torch.device") -> None:
+        if str(device) == "cpu" and (weights := load_weights(folder)):
+            self._set_model(weights, "cpu")
         else:
             self._set_model(*_on_device(partial(load_model, folder), device))
 
@@ -187,8 +187,8 @@ class Tagger:
             texts: strings, which `segmenter` cuts into sentences and tokens; None or NaN is empty.
             split_words, split_sentences: functions from a string to parts of it, which then do so.
             features: if the model `has_features`, from a sentence's words to a dict for each.
-            recall: its weight beside precision, between 0 and 1. At 0.9 a missed token costs
-                nine wrong ones, so a token joins an entity at a probability of about 10%.
+            recall: between 0 and 1. At 0.9, the entities cover every token that has a chance of
+                over 10% to be in one. Below 0.5, they keep only the surer tokens.
 
         Returns:
             For N texts, N annotations, each with its `tokens` and `entities` in the text's order.
@@ -204,8 +204,12 @@ class Tagger:
                 "this model learnt from features beside the words, so annotate needs `features=`, "
                 "a function from a sentence's words to a dict for each"
             )
+        if not 0 < recall < 1:
+            raise ValueError(f"expected `recall=` between 0 and 1, such as 0.9, got {recall!r}")
+        if recall != 0.5 and self.scheme is None:
+            raise ValueError("`recall=` is for entities, but this model gives plain tags")
         self._model.check_entities()
-        decode = partial(self._decoder.decode, as_entities=True, odds=self._odds(recall))
+        decode = partial(self._decoder.decode, as_entities=True, recall=recall)
         chunks: list[tuple[list[str], Cuts, int]] = []
 
         def jobs() -> Iterator[Callable[[], Decoded]]:
@@ -246,13 +250,6 @@ class Tagger:
         saved = state["segmenter"]
         self.segmenter = Segmenter.from_json(saved) if isinstance(saved, dict) else saved
 
-    def _odds(self, recall: float) -> float:
-        if not 0 < recall < 1:
-            raise ValueError(f"expected `recall=` between 0 and 1, such as 0.9, got {recall!r}")
-        if recall != 0.5 and self.scheme is None:
-            raise ValueError("`recall=` is for entities, but this model gives plain tags")
-        return recall / (1 - recall)
-
     def _map(
         self, decode: Callable[[Floats, Indices], list[Result]], sentences: Iterable[GivenSentence]
     ) -> list[Result]:
@@ -286,7 +283,7 @@ class Tagger:
         pieces, (texts, owners, _, starts, ends) = [], sentence
         while len(starts):
             size = min(len(starts), _PIECE_TOKENS + _AHEAD_TOKENS)
-            piece = Located(texts, owners, np.array([size]), starts[:size], ends[:size])
+            piece = Located(texts, owners, np.array([size], np.int64), starts[:size], ends[:size])
             found = self._job(decode, self._block_of(piece, features))()
             pieces.append(found if size == len(starts) else found.first(_PIECE_TOKENS))
             starts, ends = starts[len(pieces[-1].tags) :], ends[len(pieces[-1].tags) :]
@@ -338,7 +335,6 @@ class Tagger:
 
     def _tokens(self, sentence: GivenSentence) -> tuple[list[str], list[Entries]]:
         tokens, features = words_and_features(sentence, "each sentence")
-        features = features or []
         if tokens and not features:
             if self.has_features:
                 example = {WORD: tokens[0], **dict.fromkeys(self.feature_columns or ["..."], "...")}
@@ -363,7 +359,7 @@ def tagger_of(model: "Scorer") -> Tagger:
 
 def knows_any(tagger: Tagger, key: str, values: Iterable[str]) -> bool:
     """Whether a model that `has_features` has learnt any of these values of one."""
-    known = cast(Weights, tagger._model).vocabularies[OWN]
+    known = tagger._model.vocabularies[OWN]
     return bool(known.rows(OwnFeatures.of([[{key: list(values)}]]).keys).any())
 
 
@@ -382,12 +378,8 @@ def _checked(texts: Iterable[Any]) -> Iterator[str]:
     for text in texts:
         if isinstance(text, str):
             yield text
-        elif (
-            text is None
-            or type(text).__name__ == "NAType"
-            or (isinstance(text, float) and text != text)
-        ):
-            yield ""  # as a data frame marks a missing one
+        elif str(text) in ("None", "nan", "<NA>"):
+            yield ""  # as data frames mark a missing one
         else:
             advice = "; for lists of tokens, call predict" if isinstance(text, list | tuple) else ""
             raise TypeError(f"expected each text as a string, got {text!r:.60}{advice}")

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from ._cpu import cpu_kernels
-from ._features import CONTEXT, OWN, Features, OwnFeatures, Vocabulary, check_known, forms
+from ._features import CONTEXT, OWN, OwnFeatures, Vocabulary, forms
 from ._spec import Block, Emitter, Floats, Spec
 
 WIDE_FEATURES = ("spelling", CONTEXT)
@@ -68,10 +68,6 @@ class Weights(Emitter):
         save_file(dict(self.arrays), folder / _WEIGHTS)
         keys = {name: x.keys.view(np.int64) for name, x in self.vocabularies.items()}
         save_file(keys, folder / _VOCABULARIES)
-
-    def check(self, features: Features) -> None:
-        if self.spec.has_features:
-            check_known(features, self.vocabularies[OWN])
 
     def emit(self, block: Block) -> Floats:
         own: tuple[Any, ...] = ()

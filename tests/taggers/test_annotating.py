@@ -128,17 +128,21 @@ def test_an_entitys_confidence_is_that_of_exactly_that_entity(scheme, labels):
 
 @pytest.mark.parametrize("scheme", ["BIO", "BIOES"])
 @pytest.mark.parametrize("recall", [0.1, 0.9])
-def test_recall_weighs_each_token_in_an_entity_and_leaves_the_confidences(scheme, recall):
-    labels = ("O", "B-X", "I-X", "E-X", "S-X")[: len(scheme)]
-    model, favoured = Table(labels, scheme), Table(labels, scheme)
-    model.scores.data[:, 0] += 1
-    favoured.scores.data[:, 0] += 1 - math.log(recall / (1 - recall))
-    texts = ["01234", "56789", "9753", "2468"]
-    results = tagger_of(model).annotate(texts, split_words=list, recall=recall)
-    tags = [[x.tag for x in result.tokens] for result in results]
-    assert (
-        tags == tagger_of(favoured).tag(map(list, texts)) != tagger_of(model).tag(map(list, texts))
-    )
+def test_recall_decides_the_tokens_beyond_its_threshold_and_leaves_the_confidences(scheme, recall):
+    model = Table(("O", "B-X", "I-X", "E-X", "S-X")[: len(scheme)], scheme)
+    model.scores.data[:, 0] += 2 * recall
+    tagger, texts = tagger_of(model), ["01234", "56789", "9753", "2468"]
+    results = tagger.annotate(texts, split_words=list, recall=recall)
+    assert results != tagger.annotate(texts, split_words=list)
+    for result, prediction in zip(
+        results, tagger.predict(map(list, texts), probabilities=True), strict=True
+    ):
+        tags = [x.tag for x in result.tokens]
+        assert schemes.convert(tags, scheme) == tags
+        for token, chances in zip(result.tokens, prediction.probabilities, strict=True):
+            assert token.confidence == pytest.approx(chances[token.tag])
+            if (chances["O"] < recall) == (recall > 0.5):
+                assert (token.tag != "O") == (recall > 0.5)
     for result in results:
         expected = model.by_enumeration(result.text)
         for x in result.entities:

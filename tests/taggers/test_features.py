@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from seqlabel_fast import available_backends, use_backend
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._batches import tagging_batches, training_batches
 from seqlabel_fast.taggers._devices import table_kernels
 from seqlabel_fast.taggers._features import CONTEXT, Spellings, Text, Vocabulary
 from seqlabel_fast.taggers._models import Network
+from seqlabel_fast.taggers._models.model import tagging_batches, training_batches
 from seqlabel_fast.taggers._models.tables import Bags, Encoded, Table, TableAdagrad
 from seqlabel_fast.taggers._spec import Block, Located, Spec
 

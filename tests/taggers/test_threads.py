@@ -88,3 +88,19 @@ def test_a_long_call_is_shared_among_threads_but_users_functions_are_not(
     with pytest.raises(TypeError, match="list of strings"):
         tagger.tag([*sentences * 10, "Oslo"])
     assert not [x for x in threading.enumerate() if x.name.startswith("seqlabel")]
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_tag(trained, tmp_path):
+    code = f"""
+        import threading
+        from seqlabel_fast.taggers import Tagger
+
+        def serve():
+            threading.main_thread().join()
+            print(len(tagger.tag([["Oslo"] * 10] * 2000)))
+
+        tagger = Tagger.load({str(trained("crf"))!r})
+        tagger.tag([["Oslo"] * 10] * 2000)
+        threading.Thread(target=serve).start()
+    """
+    assert output_of(code, tmp_path, OMP_NUM_THREADS="2") == ["2000"]

@@ -62,10 +62,10 @@ def string_list(items: Any, name: str) -> list[str]:
     )
 
 
-def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries] | None]:
+def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries]]:
     """From a list of strings, which has no features, or a list of dicts."""
     if not (isinstance(sentence, list | tuple) and sentence and isinstance(sentence[0], dict)):
-        return string_list(sentence, name), None
+        return string_list(sentence, name), []
     for entries in sentence:
         if not isinstance(entries, dict) or not isinstance(entries.get(WORD, ""), str):
             raise TypeError(

@@ -6,7 +6,6 @@ order. csrc/taggers/features.h computes the same keys faster.
 
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -104,35 +103,16 @@ class Spellings:
     """Each result has a row for each of W words. Parts are those of the lower-cased word."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        self._words = list(map(_normal, words))
-
-    @cached_property
-    def characters(self) -> Keys:
-        """(W, the longest length), padded with zeros."""
-        return _code_points([word.lower() for word in self._words])
-
-    @cached_property
-    def lengths(self) -> NDArray[np.intp]:
-        return np.count_nonzero(self.characters, axis=1)
-
-    @cached_property
-    def lower(self) -> Keys:
-        return _whole(self.characters)
-
-    @cached_property
-    def cased(self) -> Keys:
-        return _whole(_code_points(self._words))
-
-    @cached_property
-    def shape(self) -> Keys:
-        """The kinds of character with repeats merged: `Xx-d` for `Covid-19`."""
-        kinds = _code_points([word.translate(_AS_KINDS) for word in self._words])
+        # Each is (W, the longest length), padded with zeros.
+        cased, self.characters, kinds = map(_code_points, zip(*map(forms, words), strict=True))
+        self.lengths = np.count_nonzero(self.characters, axis=1)
+        self.cased: Keys = np.matmul(cased, _POWERS[: cased.shape[1]])
+        self.lower: Keys = np.matmul(self.characters, _POWERS[: self.characters.shape[1]])
+        # The kinds of character with repeats merged: `Xx-d` for `Covid-19`.
         kinds[:, 1:] *= kinds[:, 1:] != kinds[:, :-1]
-        return (kinds * _POWERS[(kinds != 0).cumsum(1) - 1]).sum(1)
-
-    @cached_property
-    def sized_shape(self) -> Keys:
-        return joined(self.shape, np.minimum(self.lengths, _MAX_SHAPE_LENGTH).astype(np.uint64))
+        self.shape = (kinds * _POWERS[(kinds != 0).cumsum(1) - 1]).sum(1)
+        sizes = np.minimum(self.lengths, _MAX_SHAPE_LENGTH).astype(np.uint64)
+        self.sized_shape = joined(self.shape, sizes)
 
     def prefixes(self, longest: int) -> Keys:
         """(W, longest), shortest first."""
@@ -162,19 +142,13 @@ class Spellings:
 
 
 def forms(word: str) -> tuple[str, str, str]:
-    """For the extension, which knows only ASCII: the word, its lower case and its kinds."""
-    normal = _normal(word)
+    """Its normal form, that in lower case, and its kinds. The extension knows those of ASCII."""
+    normal = unicodedata.normalize("NFKC", _ends(word, _MAX_RAW_CHARACTERS))
     return normal, normal.lower(), normal.translate(_AS_KINDS)
 
 
-def _normal(word: str) -> str:
-    return unicodedata.normalize(
-        "NFKC", word if len(word) <= _MAX_RAW_CHARACTERS else _ends(word, _MAX_RAW_CHARACTERS)
-    )
-
-
 def _ends(word: str, size: int) -> str:
-    return word[: size // 2] + word[-size // 2 :]
+    return word if len(word) <= size else word[: size // 2] + word[-size // 2 :]
 
 
 class _Kinds(dict[int, str]):
@@ -187,13 +161,9 @@ class _Kinds(dict[int, str]):
 _AS_KINDS = _Kinds()
 
 
-def _code_points(words: list[str]) -> Keys:
-    clipped = [x if len(x) <= _MAX_CHARACTERS else _ends(x, _MAX_CHARACTERS) for x in words]
+def _code_points(words: Sequence[str]) -> Keys:
+    clipped = [_ends(word, _MAX_CHARACTERS) for word in words]
     return np.array(clipped, dtype=str)[:, None].view(np.uint32).astype(np.uint64)
-
-
-def _whole(characters: Keys) -> Keys:
-    return np.matmul(characters, _POWERS[: characters.shape[1]])
 
 
 class Text:

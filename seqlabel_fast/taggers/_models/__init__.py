@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._spec import MAX_LABELS, Spec, architecture_of
-from .model import Model, Recipe, Scorer, Transitions
+from .model import Model, Recipe, Scorer, Transitions, training_batches
 from .network import Network
 
 

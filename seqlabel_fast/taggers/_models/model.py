@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,15 @@ from torch.optim import Optimizer
 
 from seqlabel_fast import CRF
 
-from .._batches import tagging_batches
 from .._devices import tagging_defaults, yielding_threads
 from .._features import Features, Sentences
 from .._spec import Block, Emitter, Floats, Indices, Located, Spec
 
 _MANY_TOKENS = 5_000  # which take long enough to hide the start of a few threads
+# Padded tokens for each sentence that a batch may hold. Longer sentences make smaller batches.
+_TOKENS_A_SENTENCE = 256
+# Lengths are blurred by this share before sorting, so that batches differ between epochs.
+_BLUR = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +151,35 @@ class Model(Scorer):
     def schedule(self, progress: float) -> float:
         """The factor on all learning rates, as `progress` goes from 0 to 1 over the run."""
         return 1.0
+
+
+def training_batches(lengths: Sequence[int], size: int, seed: Sequence[int]) -> list[list[int]]:
+    """Every sentence once, among others of like length, in an order that the seed decides."""
+    rng = np.random.default_rng(seed)
+    order = np.argsort(lengths * rng.uniform(1, 1 + _BLUR, len(lengths)), kind="stable")
+    batches = list(_grouped(order.tolist(), lengths, size, size * _TOKENS_A_SENTENCE))
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def tagging_batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
+    """Every sentence that is not empty, shortest first."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    return _grouped(order[lengths.count(0) :], lengths, max_tokens, max_tokens)
+
+
+def _grouped(
+    order: Iterable[int], lengths: Sequence[int], max_size: int, max_tokens: int
+) -> Iterator[list[int]]:
+    batch: list[int] = []
+    longest = 0
+    for index in order:
+        longest = max(longest, lengths[index])
+        if batch and (len(batch) == max_size or (len(batch) + 1) * longest > max_tokens):
+            yield batch
+            batch, longest = [], lengths[index]
+        batch.append(index)
+    if batch:
+        yield batch
 
 
 def as_array(values: Tensor) -> Floats:

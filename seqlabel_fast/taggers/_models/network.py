@@ -27,7 +27,6 @@ from .._features import (
     Sentences,
     Text,
     Vocabulary,
-    check_known,
     own_vocabulary,
 )
 from .._spec import Emitter, Indices, Spec
@@ -272,10 +271,6 @@ class Network(Model):
         if self.own_scales is not None:
             encoded.own.values[:] /= self.own_scales.cpu().numpy()[encoded.own_rows]
         return encoded
-
-    def check(self, features: Features) -> None:
-        if self.own_scales is not None:
-            check_known(features, self.vocabularies[OWN])
 
     def as_seen(self, sentences: Sentences, features: Features = ()) -> list[bytes]:
         encoded = self.encode(sentences, features)

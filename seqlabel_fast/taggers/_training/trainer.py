@@ -10,8 +10,8 @@ import torch
 from seqlabel_fast import scoring
 from seqlabel_fast._inputs import warn
 
-from .._batches import training_batches
 from .._calibration import calibrate
+from .._models import training_batches
 from .._storage import Epoch, OutputFolder, has_stalled
 from .._tagger import Tagger, tagger_of
 from .development import development_scheme
