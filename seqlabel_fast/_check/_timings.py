@@ -3,17 +3,16 @@
 import statistics
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from ..crf import CRF
-from ..losses import cross_entropy
-from ..recurrent import LSTM
-from ._problems import Case, Problem, draw
+from .. import CRF, LSTM, cross_entropy
+from ._judging import Case
 
 _SAMPLES = 5
 _SAMPLE_SECONDS = 0.02
@@ -26,22 +25,20 @@ class Race(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    step: Callable[[Any, Problem], Step]
+    step: Callable[[Any, Tensor, Tensor], Step]
     ours: Any
     peer: str
     theirs: str  # as `module.name`
 
     def seconds(self, device: torch.device) -> tuple[float, float | None]:
         """Our time and the peer's, which is None if it is not installed."""
-        problem = draw(Case(self.shape), with_transitions=False)
-        # pytorch-crf takes no holes.
-        problem = problem._replace(mask=torch.ones_like(problem.mask)).to(device)
-        module, _, name = self.theirs.rpartition(".")
-        ours = _median_seconds(self.step(self.ours, problem), device)
-        if find_spec(module) is None:
-            return ours, None
-        theirs = getattr(import_module(module), name)
-        return ours, _median_seconds(self.step(theirs, problem), device)
+        problem = Case(self.shape, has_transitions=False).draw(device)
+
+        def of(kind: Any) -> float:
+            return _median_seconds(self.step(kind, problem["emissions"], problem["tags"]), device)
+
+        is_installed = find_spec(self.theirs.partition(".")[0])
+        return of(self.ours), of(resolve_name(self.theirs)) if is_installed else None
 
 
 def _median_seconds(step: Step, device: torch.device) -> float:
@@ -58,45 +55,35 @@ def _median_seconds(step: Step, device: torch.device) -> float:
     return statistics.median(seconds_each(calls) for _ in range(_SAMPLES))
 
 
-def _crf_for(kind: Any, problem: Problem) -> Any:
-    return kind(problem.emissions.shape[2], batch_first=True).to(problem.emissions.device)
+def _crf(kind: Any, emissions: Tensor, tags: Tensor, decodes: bool = False) -> Step:
+    crf = kind(emissions.shape[2], batch_first=True).to(tags.device).requires_grad_(not decodes)
+    mask, leaves = torch.ones_like(tags, dtype=torch.bool), [emissions, *crf.parameters()]
+    if decodes:
+        return partial(crf.decode, emissions.detach(), mask)
+    return lambda: torch.autograd.grad(crf(emissions, tags, mask), leaves)
 
 
-def _loss(kind: Any, problem: Problem) -> Step:
-    crf = _crf_for(kind, problem)
-    leaves = [problem.emissions, *crf.parameters()]
-    return lambda: torch.autograd.grad(crf(problem.emissions, problem.tags, problem.mask), leaves)
+def _cross_entropy(loss: Any, logits: Tensor, tags: Tensor) -> Step:
+    return lambda: torch.autograd.grad(loss(logits, tags), logits)
 
 
-def _decode(kind: Any, problem: Problem) -> Step:
-    crf = _crf_for(kind, problem).requires_grad_(False)
-    return partial(crf.decode, problem.emissions.detach(), problem.mask)
-
-
-def _cross_entropy(loss: Any, problem: Problem) -> Step:
-    return lambda: torch.autograd.grad(loss(problem.emissions, problem.tags), problem.emissions)
-
-
-def _bilstm(kind: Any, problem: Problem) -> Step:
-    width = problem.emissions.shape[2]
-    layer = kind(width, width, batch_first=True, bidirectional=True)
-    leaves = [problem.emissions, *layer.parameters()]
-    return lambda: torch.autograd.grad(layer(problem.emissions)[0].sum(), leaves)
+def _bilstm(kind: Any, input: Tensor, _: Tensor) -> Step:
+    layer = kind(input.shape[2], input.shape[2], batch_first=True, bidirectional=True)
+    leaves = [input, *layer.parameters()]
+    return lambda: torch.autograd.grad(layer(input)[0].sum(), leaves)
 
 
 _PYTORCH_CRF = (CRF, "pytorch-crf", "torchcrf.CRF")
 _PYTORCH = (cross_entropy, "PyTorch", "torch.nn.functional.cross_entropy")
 _ON_EVERY_DEVICE = [
-    Race("CRF loss and backward", (32, 128, 9), _loss, *_PYTORCH_CRF),
-    Race("CRF loss and backward", (8, 64, 150), _loss, *_PYTORCH_CRF),
-    Race("decode", (32, 128, 9), _decode, *_PYTORCH_CRF),
+    Race("CRF loss and backward", (32, 128, 9), _crf, *_PYTORCH_CRF),
+    Race("CRF loss and backward", (8, 64, 150), _crf, *_PYTORCH_CRF),
+    Race("decode", (32, 128, 9), partial(_crf, decodes=True), *_PYTORCH_CRF),
     Race("Cross-entropy and backward", (4096, 9), _cross_entropy, *_PYTORCH),
     Race("Cross-entropy and backward", (512, 32000), _cross_entropy, *_PYTORCH),
 ]
-_ON_THE_CPU = [
-    Race("BiLSTM and backward", (32, 32, 100), _bilstm, LSTM, "PyTorch", "torch.nn.LSTM")
-]
+_BILSTM = Race("BiLSTM and backward", (32, 32, 100), _bilstm, LSTM, "PyTorch", "torch.nn.LSTM")
 
 
 def races_for(device: torch.device) -> list[Race]:
-    return _ON_EVERY_DEVICE + (_ON_THE_CPU if device.type == "cpu" else [])
+    return _ON_EVERY_DEVICE + [_BILSTM] * (device.type == "cpu")
