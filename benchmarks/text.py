@@ -198,6 +198,7 @@ def _tagger_calls(words: Tags, tags: Tags) -> dict[str, Checked]:
             partial(Segmenter.learn, words),
             lambda learnt: learnt.tokens(text) == text.split(),
         ),
+        "Segmenter.cut": (partial(segmenter.cut, [text]), lambda x: are_the_words(x.to_lists()[0])),
         "Segmenter.split": (partial(segmenter.split, text), are_the_words),
         "Segmenter.tokens": (partial(segmenter.tokens, text), text.split().__eq__),
     }
