@@ -4,5 +4,5 @@ from .chain import Chain
 from .export import scripted_chain, scripted_decode, scripted_likelihood
 from .foreign import read_allennlp, read_flair
 from .queries import Queries, check_constraints
-from .reference.best import viterbi as scripted_viterbi
+from .reference import viterbi as scripted_viterbi
 from .spans import Spans

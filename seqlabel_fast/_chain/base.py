@@ -21,7 +21,7 @@ from .._ops import (
 )
 from . import fallback
 from .chain import Chain, counted_in, dtype_of, edge_places
-from .reference.sums import divisor_of
+from .reference import divisor_of
 
 Named = dict[str, Any]
 
@@ -43,6 +43,7 @@ def _fold(form: Form, named: Named, mapped: Named, size: int) -> Gradients | Non
         if isinstance(kernels_for(named["emissions"], row), Way):
             return None
 
+    # Each tensor's axis of examples joins its axis of sequences.
     axis, reduction, folded, shapes = forward.batch_axis, forward.reduction, dict(named), {}
     for name, x in named.items():
         if x is None or name.endswith(_ONE_FOR_ALL):
@@ -139,17 +140,24 @@ class ChainOperation(Operation):
         if self.dtype() is torch.float64:
             return None
         size = torch.cat([x.detach().flatten() for x in direction]).abs().nan_to_num(0, 0).max()
-        step, arguments = _STEP / size.double().where(size != 0, 1), self.arguments()
+        step = _STEP / size.double().where(size != 0, 1)
+        # Cast once, so that in a further derivative the two sides cancel before any rounding.
+        wide = backward.rebuild(tuple(map(_widened, backward.arguments())))
+        arguments, changes = wide.forward.arguments(), [step * x.double() for x in direction]
 
-        def moved(by: Tensor) -> Any:
-            each = zip(arguments, direction, strict=False)
-            scores = [x if x is None else x.where(x.isinf(), x + by * v.double()) for x, v in each]
+        def moved(by: Any) -> Any:
+            each = zip(arguments, changes, strict=False)
+            scores = [x if x is None else x.where(x == -torch.inf, by(x, v)) for x, v in each]
             return self.rebuild((*scores, *arguments[len(scores) :]))
 
         def slope() -> Tensor:
             high, low = (as_tuple(composed(side))[0] for side in sides)
-            return (high - low).where(high != low, 0) / (2 * step)
+            return (high - low).where(~high.isinf(), 0) / (2 * step)
 
-        sides = moved(step), moved(-step)
-        above, below = (composed(replace(backward, forward=side)) for side in sides)
+        sides = moved(torch.add), moved(torch.sub)
+        above, below = (composed(replace(wide, forward=side)) for side in sides)
         return slope, tuple((x - y) / (2 * step) for x, y in zip(above, below, strict=True))
+
+
+def _widened(x: Any) -> Any:
+    return x.double() if isinstance(x, Tensor) and x.is_floating_point() else x

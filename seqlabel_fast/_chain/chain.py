@@ -46,17 +46,9 @@ def counted_in(chain: Chain) -> Tensor:
 
 def constrained(chain: Chain, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """The transitions, the start and the end, with -inf where a constraint forbids."""
-    transitions, start, end, allowed = (
-        chain.transitions.to(dtype),
-        chain.start,
-        chain.end,
-        chain.allowed,
-    )
-    zeros = transitions.new_zeros(transitions.shape[-1])
-    start, end = (
-        zeros if start is None else start.to(dtype),
-        zeros if end is None else end.to(dtype),
-    )
+    _, transitions, start, end, allowed, _ = chain
+    transitions, zeros = transitions.to(dtype), transitions.new_zeros(transitions.shape[-1])
+    start, end = [(zeros if edge is None else edge).to(dtype) for edge in (start, end)]
     if allowed is not None:
         forbidden = ~allowed.to(transitions.device, torch.bool)
         transitions = transitions.masked_fill(forbidden[:-1, :-1], -torch.inf)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .._ops import VARYING, Gradients, Kernels, Outputs, register
+from . import reference
 from .base import ChainOperation
 from .chain import Chain, constrained, dtype_of
-from .reference import sums
 from .sums import Expectation, LogPartition, Wanted
 
 
@@ -80,9 +80,8 @@ class Divergence(ChainOperation):
         """For p, a covariance with the gain. For q, its expected counts less those of p."""
         p, q = self._checked(kernels)
         for each in (upstream, factors):  # PyTorch would crash on one whose memory is freed
-            if each.shape != p.emissions.shape[:1] or (
-                len(each) and not each.untyped_storage().size()
-            ):
+            is_freed = each.numel() and not each.untyped_storage().size()
+            if is_freed or each.shape != p.emissions.shape[:1]:
                 raise ValueError("upstream and factors must hold a number for each sequence")
         weights, half = (upstream * factors).where(factors != 0, 0), len(gradients) // 2
         of_p, of_q = gradients[:half], gradients[half:]
@@ -99,7 +98,7 @@ class Divergence(ChainOperation):
             gradient.sub_(count.sum_to_size(gradient.shape))
 
     def reference(self) -> Outputs:
-        return sums.kl_divergence(*self.chain.chains())
+        return reference.kl_divergence(*self.chain.chains())
 
     def _checked(self, kernels: Kernels) -> tuple[Chain, Chain]:
         """Before any of PyTorch's kernels reads them."""

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from .._inputs import refuse_additive
 from .._torch import scan
+from . import reference
 from .chain import Chain
 from .layout import check_layout
-from .reference import best, sums
-from .reference.lattice import lattice_of, peak
+from .reference import Trellis, lattice_of, peak
 
 Position = tuple[Tensor, Tensor]  # its emissions, and whether it counts
 
@@ -44,12 +44,12 @@ def scripted_chain(chain: Chain, tags: Tensor | None, batch_first: bool, is_stat
 
 
 def scripted_likelihood(chain: Chain, tags: Tensor, reduction: str) -> Tensor:
-    return sums.loss(chain, tags.long(), None, sums.checked_reduction(reduction), -1.0)
+    return reference.loss(chain, tags.long(), None, reference.checked_reduction(reduction), -1.0)
 
 
 def scripted_decode(chain: Chain) -> list[list[int]]:
-    tags, found = best.search(lattice_of(chain), 1, 0)
-    return best.as_lists(tags[0], found[0])
+    tags, found = reference.search(lattice_of(chain), 1, 0)
+    return reference.as_lists(tags[0], found[0])
 
 
 def onnx_viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
@@ -57,7 +57,7 @@ def onnx_viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     steps = trellis.steps[0, 0].clone()
 
     def forward(scores: Tensor, position: Position) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        scores, sources, top = best.best_step(scores, *position, steps)
+        scores, sources, top = reference.best_step(scores, *position, steps)
         return scores, (sources, top.clone())
 
     def backward(state: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,7 +66,7 @@ def onnx_viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     scores, (sources, peaks) = scan(forward, trellis.first, (trellis.emissions, trellis.counted))
     found, last = (scores + trellis.ends).max(1, keepdim=True)
     _, states = scan(backward, last, sources, reverse=True)
-    tags, found = best.finish(trellis, states, found + peaks.sum(0), 0)
+    tags, found = reference.finish(trellis, states, found + peaks.sum(0), 0)
     return tags[0], found[0]
 
 
@@ -78,21 +78,23 @@ def onnx_marginals(chain: Chain) -> Tensor:
 
         def step(totals: Tensor, position: Position) -> tuple[Tensor, Tensor]:
             emissions, counted = position
-            onward = sums.logsumexp(steps + (totals + emissions)[:, None]).where(counted, totals)
+            onward = reference.logsumexp((totals + emissions)[:, :, None] + steps, 1)
+            onward = onward.where(counted, totals)
             return onward - peak(onward), totals.clone()
 
         return scan(step, nearest, (trellis.emissions, trellis.counted), reverse=reverse)[1]
 
     steps, zeros = trellis.steps[0, 0].clone(), torch.zeros_like(trellis.first)
-    before = reaching(zeros + steps[-1], steps.t().contiguous(), reverse=False)
-    scores = before + trellis.emissions + reaching(zeros + trellis.ends, steps, reverse=True)
-    total = sums.logsumexp(scores)[:, :, None]
+    before = reaching(zeros + steps[-1], steps, reverse=False)
+    after = reaching(zeros + trellis.ends, steps.t().contiguous(), reverse=True)
+    scores = before + trellis.emissions + after
+    total = reference.logsumexp(scores)[:, :, None]
     shares = (scores - total).exp().masked_fill(total == -torch.inf, 0)
     shares = shares.masked_fill(trellis.offset.isnan()[:, None], torch.nan)
     return shares.masked_fill(~trellis.counted, 0)[:, :, :-1].transpose(0, 1)
 
 
-def _trellis_of(chain: Chain) -> best.Trellis:
+def _trellis_of(chain: Chain) -> Trellis:
     if torch.jit.is_tracing():
         raise RuntimeError(
             "the tracing ONNX exporter would freeze the CRF at the example's length. Call "
@@ -100,4 +102,4 @@ def _trellis_of(chain: Chain) -> best.Trellis:
         )
     is_nan = chain.emissions[:, :, 0].isnan()  # the way to a mask that reads no size
     lattice = lattice_of(chain, is_nan | ~is_nan if chain.mask is None else None, is_wide=False)
-    return best.Trellis(*(field.contiguous() for field in best.trellis_of(lattice)))
+    return Trellis(*(field.contiguous() for field in reference.trellis_of(lattice)))

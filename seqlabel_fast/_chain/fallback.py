@@ -17,9 +17,8 @@ from torch import Tensor
 from .._inputs import IGNORED_TAG, counted_positions, find_bad_tags, widest_dtype
 from .._ops import Gradients, Kernels, pull_back
 from .._ops import rescale as rescale
+from . import reference
 from .chain import Chain, constrained, counted_in
-from .reference import sums
-from .reference.lattice import peak
 
 KERNELS: Kernels = sys.modules[__name__]
 
@@ -220,14 +219,14 @@ def crf_loss(
 
     def definition(part: Chain) -> Tensor:
         if tags is None:
-            return sums.log_partition(part)
-        return sums.loss(part, tags[rejected.rows], None, "none", 1.0)
+            return reference.log_partition(part)
+        return reference.loss(part, tags[rejected.rows], None, "none", 1.0)
 
-    factor = sign / sums.divisor_of(counted, reduction, values.dtype)
+    factor = sign / reference.divisor_of(counted, reduction, values.dtype)
     if gradients is not None and len(gradients) == 1:  # the marginals
         [marginals] = gradients
         positions.spread(sweeps.marginals, marginals)
-        rejected.fill(marginals, sums.marginals)
+        rejected.fill(marginals, reference.marginals)
     elif gradients is not None:
         shares = factor.expand_as(values) * (1 if upstream is None else upstream)
         own = shares.where(accepted & (values != torch.inf), 0)
@@ -255,7 +254,7 @@ def crf_expectation(
     positions = Positions(counted)
     sweeps = Sweeps(chain, positions)
     positions.store(*sweeps.covariances(positions.compact(gains)), gradients)
-    Rejected(chain, counted, sweeps.accepted).add_gradients(gradients, sums.marginals, gains)
+    Rejected(chain, counted, sweeps.accepted).add_gradients(gradients, reference.marginals, gains)
 
 
 class Rejected:
@@ -309,7 +308,7 @@ def crf_viterbi(chain: Chain, tags: Tensor, path_scores: Tensor) -> None:
 
 def _trellis(scores: Scores) -> Tensor:
     """(T, B, K): each tag's best prefix, up to a constant. `amax` is faster than `max`."""
-    trellis = scores.emissions - peak(scores.emissions)
+    trellis = scores.emissions - reference.peak(scores.emissions)
     rows, transitions = trellis[:, :, None].unbind(), scores.transitions.contiguous()
     rows[0].add_(scores.edges[0])
     steps = trellis.new_empty(trellis.shape[1], *transitions.shape)
@@ -318,7 +317,7 @@ def _trellis(scores: Scores) -> Tensor:
         torch.add(column, transitions, out=steps)
         row.add_(torch.amax(steps, 1, True, out=best))
         if t % _STEPS_BETWEEN_CENTRING == 0:
-            row.sub_(peak(row))
+            row.sub_(reference.peak(row))
     return trellis
 
 

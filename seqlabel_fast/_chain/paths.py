@@ -22,11 +22,9 @@ from .._ops import (
     run,
 )
 from .._torch import is_exporting
-from . import fallback
+from . import fallback, reference
 from .base import ChainOperation
 from .chain import Chain
-from .reference import best, sums
-from .reference.lattice import lattice_of
 
 TagsAndScores = tuple[Tensor, Tensor]
 
@@ -49,7 +47,7 @@ class Scored(ChainOperation):
         kernels.crf_paths_backward(tags, scores, upstream, gradients)
 
     def definition(self, tags: Tensor, scores: Tensor) -> tuple[Tensor]:
-        return (best.scores(lattice_of(self.chain, self.counted()), tags, scores),)
+        return (reference.scores(reference.lattice_of(self.chain, self.counted()), tags, scores),)
 
     def second_derivatives(self, backward: Backward, direction: Gradients) -> Derivatives:
         def slope() -> Tensor:
@@ -60,7 +58,7 @@ class Scored(ChainOperation):
         return slope, tuple(map(torch.zeros_like, direction))
 
 
-@register("seqlabel_fast::crf_score", best.score)
+@register("seqlabel_fast::crf_score", reference.score)
 @dataclass
 class Score(Scored):
     tags: Tensor
@@ -72,14 +70,14 @@ class Score(Scored):
         kernels.crf_score(self.chain, self.checked(self.tags), scores, path)
 
 
-@register("seqlabel_fast::crf_viterbi", best.viterbi)
+@register("seqlabel_fast::crf_viterbi", reference.viterbi)
 @dataclass
 class Viterbi(Scored):
     def launch(self, kernels: Kernels, outputs: TagsAndScores) -> None:
         kernels.crf_viterbi(self.chain, *outputs)
 
 
-@register("seqlabel_fast::crf_topk", best.topk)
+@register("seqlabel_fast::crf_topk", reference.topk)
 @dataclass
 class Topk(Scored):
     k: int | SymInt
@@ -93,7 +91,7 @@ class Topk(Scored):
         kernels.crf_topk(self.chain, *outputs)
 
 
-@register("seqlabel_fast::crf_sample", sums.sample)
+@register("seqlabel_fast::crf_sample", reference.sample)
 @dataclass
 class Sample(ChainOperation):
     uniforms: Tensor  # (n, B, T)
@@ -135,4 +133,4 @@ def decode(chain: Chain) -> list[list[int]]:
         tags, scores = run(Viterbi(chain))
         if not scores.isfinite().all():  # which may be only a sum too large for float32
             tags, scores = run(Viterbi(chain.to(widest_dtype(scores))))
-    return best.as_lists(tags, scores)
+    return reference.as_lists(tags, scores)

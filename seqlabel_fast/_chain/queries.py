@@ -24,7 +24,7 @@ from . import export, paths, sums
 from .chain import Chain
 from .divergence import Divergence, Pair
 from .layout import read_layout
-from .reference.sums import checked_reduction
+from .reference import checked_reduction
 from .spans import Spans, as_spans
 
 

@@ -26,10 +26,10 @@ from .._ops import (
     run,
 )
 from .._torch import is_exporting, subtract_each
+from . import reference
 from .base import ChainOperation
 from .chain import Chain, counted_in, dtype_of, edge_places
 from .paths import Score, gradient_factors, score_along
-from .reference import sums
 from .spans import span_probability
 
 _FEW_CELLS = 2**22  # 32 MB in float64
@@ -73,7 +73,7 @@ class Expectation(Sum):
     gains: Tensor  # (B, T, K)
     pair_gains: Tensor  # in either form of the transitions
 
-    name, plain = "crf_expectation", staticmethod(sums.expectation)
+    name, plain = "crf_expectation", staticmethod(reference.expectation)
 
     @classmethod
     def along(cls, chain: Chain, scores: Gradients, add: Any = Tensor.scatter_add) -> "Expectation":
@@ -136,11 +136,11 @@ class ForwardBackward(Sum):
 
     def second_derivatives(self, backward: Backward, direction: Gradients) -> Derivatives | None:
         [upstream], weights = backward.upstreams, self.weights()
-        by = sums.divisor_of(weights, self.reduction, upstream.dtype)
+        by = reference.divisor_of(weights, self.reduction, upstream.dtype)
         if not (found := self.derivatives_of_each((upstream / by).expand(len(weights)), direction)):
             return None
         slopes, curvature = found
-        return lambda: sums.reduce(slopes(), weights, self.reduction), curvature
+        return lambda: reference.reduce(slopes(), weights, self.reduction), curvature
 
     def derivatives_of_each(self, shares: Tensor, direction: Gradients) -> Derivatives | None:
         """Before the reduction. A value is multiples of log Z, less a linear term."""
@@ -148,7 +148,7 @@ class ForwardBackward(Sum):
         return lambda: composed(mean), mean.curvature(shares)
 
 
-@register("seqlabel_fast::crf_loss", sums.loss)
+@register("seqlabel_fast::crf_loss", reference.loss)
 @dataclass
 class Loss(ForwardBackward):
     """`sign` times the negative log-likelihood."""
@@ -170,7 +170,7 @@ class Loss(ForwardBackward):
         kernels.crf_loss(self.chain, tags, self.weight, self.reduction, self.sign, *wanted)
 
     def weights(self) -> Tensor:
-        return sums.token_weights(self.tags, self.counted(), self.weight)
+        return reference.token_weights(self.tags, self.counted(), self.weight)
 
     def derivatives_of_each(self, shares: Tensor, direction: Gradients) -> Derivatives | None:
         if self.weight is not None:
@@ -186,14 +186,14 @@ class Loss(ForwardBackward):
         return slopes, mean.curvature(shares * factors)
 
 
-@register("seqlabel_fast::crf_log_partition", sums.log_partition)
+@register("seqlabel_fast::crf_log_partition", reference.log_partition)
 @dataclass
 class LogPartition(ForwardBackward):
     def fill(self, kernels: Kernels, wanted: Wanted) -> None:
         kernels.crf_loss(self.chain, None, None, "none", 1.0, *wanted)
 
 
-@register("seqlabel_fast::crf_partial_loss", sums.partial_loss)
+@register("seqlabel_fast::crf_partial_loss", reference.partial_loss)
 @dataclass
 class PartialLoss(ForwardBackward):
     """log Z of all paths less log Z of those inside, subtracted in float64 as they cancel."""
@@ -283,7 +283,7 @@ def run_loss(loss: Loss | PartialLoss) -> Tensor:
     return run(loss)
 
 
-@register("seqlabel_fast::crf_marginals", sums.marginals)
+@register("seqlabel_fast::crf_marginals", reference.marginals)
 @dataclass
 class Marginals(ChainOperation):
     """They are the emission gradient of log Z. Rounding may not take one above 1."""
@@ -299,7 +299,7 @@ class Marginals(ChainOperation):
         kernels.crf_expectation(self.chain, upstream, None, None, None, gradients)
 
 
-@register("seqlabel_fast::crf_pair_marginals", sums.pair_marginals)
+@register("seqlabel_fast::crf_pair_marginals", reference.pair_marginals)
 @dataclass
 class PairMarginals(ChainOperation):
     """They are the gradient of log Z for transitions with a matrix for each position."""
@@ -321,13 +321,13 @@ class PairMarginals(ChainOperation):
         kernels.crf_expectation(self.chain, None, upstream, None, None, gradients)
 
 
-@register("seqlabel_fast::crf_entropy", sums.entropy)
+@register("seqlabel_fast::crf_entropy", reference.entropy)
 @dataclass
 class Entropy(Sum):
     pass
 
 
-@register("seqlabel_fast::crf_conditionals", sums.conditionals)
+@register("seqlabel_fast::crf_conditionals", reference.conditionals)
 @dataclass
 class Conditionals(Sum):
     """log p(y_t | y_{t-1}, x) at each position: (B, T)."""
@@ -360,7 +360,5 @@ class SpanProbability(Sum):
         counted = self.counted()
         # Cast once, so that the two operations' gradients are added before any rounding.
         chain = self.chain._replace(mask=counted).to(self.dtype())
-        conditionals = compute(Conditionals(chain, self.tags))
-        return span_probability(
-            compute(Marginals(chain)), conditionals, self.tags, counted, self.spans
-        )
+        conditionals, marginals = compute(Conditionals(chain, self.tags)), compute(Marginals(chain))
+        return span_probability(marginals, conditionals, self.tags, counted, self.spans)

@@ -22,7 +22,6 @@ from .._inputs import find_bad_tags, result_dtype, widest_dtype
 from .._ops import Kernels, available_backends
 from .._ops import rescale as rescale
 from .._torch import transforms_allowed
-from . import reference
 from .reference import Rows
 
 KERNELS: Kernels = sys.modules[__name__]
@@ -66,9 +65,8 @@ def short_rows(rows: Rows) -> Tensor:
 
     def divisor(tags: Tensor) -> Tensor:
         counted = tags != ignore_index
-        return rows.divisor(
-            counted.to(dtype) if weight is None else weight[tags * counted].where(counted, 0)
-        )
+        weights = counted if weight is None else weight[tags * counted].where(counted, 0)
+        return rows.divisor(weights.to(dtype))
 
     if not on_host:
         bad = find_bad_tags(tags, tags != ignore_index, logits.shape[-1])
@@ -103,9 +101,11 @@ def _clear_rows(ignored: Tensor, gradient: Tensor | None) -> Tensor | None:
 
 def cross_entropy(rows: Rows, loss: Tensor, statistics: Tensor) -> None:
     """Only kernels read the statistics. If this backend is forced, they may run the backward."""
-    loss.copy_(Softmax(rows).loss() if would_drift(rows.logits) else short_rows(rows))
-    has_kernels = available_backends(loss.device)[0] != "fallback"
-    statistics[:] = reference.cross_entropy(rows)[1] if has_kernels else 0
+    if would_drift(rows.logits) or available_backends(loss.device)[0] != "fallback":
+        loss.copy_(Softmax(rows).loss(statistics))
+    else:
+        loss.copy_(short_rows(rows))
+        statistics.zero_()
 
 
 def cross_entropy_backward(rows: Rows, _: Tensor, upstream: Tensor, gradient: Tensor) -> None:
@@ -143,9 +143,12 @@ class Softmax:
         self.at_tags = weights.masked_fill_(bad, torch.nan).mul_(1 - rows.label_smoothing)
         self.spread = weight * (rows.label_smoothing / num_tags) if rows.label_smoothing else None
 
-    def loss(self) -> Tensor:
+    def loss(self, statistics: Tensor | None = None) -> Tensor:
         largest = self.logits.amax(-1, keepdim=True)
-        logs = (self.totals / self.terms.amax(-1, keepdim=True)).log_()
+        logs = (sums := self.totals / self.terms.amax(-1, keepdim=True)).log()
+        if statistics is not None:
+            pairs = torch.cat((largest, sums), -1).masked_fill_(self.ignored, 0)
+            statistics.copy_(torch.cat((pairs.flatten(), self.factor.view(1))))
         losses = (largest - self.logits.gather(-1, self.tags)).add_(logs).mul_(self.at_tags)
         if self.spread is not None:
             losses += _sum((largest - self.logits).add_(logs).mul_(self.spread))

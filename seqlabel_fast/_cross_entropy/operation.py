@@ -80,9 +80,8 @@ def loss_of(rows: Rows) -> Tensor:
     if (loss := by_short_path(*rows)) is not None:
         return loss
     logits, tags, mask, weight, *_ = rows
-    if route((logits, tags, mask, weight), "cross_entropy") is FALLBACK and not any_requires_grad(
-        weight
-    ):
+    way = route((logits, tags, mask, weight), "cross_entropy")
+    if way is FALLBACK and not any_requires_grad(weight):
         if not fallback.would_drift(logits):
             return fallback.short_rows(rows)
         # One visit saves a second softmax. A narrower gradient could underflow before a loss scale.

@@ -22,9 +22,9 @@ def run(operation: Operation) -> Outputs:
         way = _stand_in(operation)
     if way is REFERENCE:
         return composed(operation) if is_transformed() else operation.reference()
-    return (
-        operation.operator(*arguments) if way is REGISTERED else _track(operation, way, arguments)
-    )
+    if way is REGISTERED:
+        return operation.operator(*arguments)
+    return _track(operation, way, arguments)
 
 
 def _stand_in(operation: Operation) -> Any:
@@ -67,9 +67,9 @@ def register(name: str, plain: Any = None, backward: Any = None) -> Callable[[Ki
 def _define(name: str, kind: type[Operation]) -> None:
     def with_autograd(*arguments: object) -> Outputs:
         operation = kind.rebuild(arguments)
-        return (
-            operation.reference() if is_transformed() else _track(operation, REGISTERED, arguments)
-        )
+        if is_transformed():
+            return operation.reference()
+        return _track(operation, REGISTERED, arguments)
 
     def on_any_device(*arguments: object) -> Outputs:
         tensors = {

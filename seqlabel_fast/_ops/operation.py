@@ -145,9 +145,8 @@ class Backward(Operation):
     def reference(self) -> Outputs:
         empty = self.forward.allocate_gradients()
         needed = [x is not None for x in self.forward.arguments()[: len(empty)]]
-        each = zip(
-            self.forward.differentiate(self.upstreams, self.kept, needed), empty, strict=True
-        )
+        found = self.forward.differentiate(self.upstreams, self.kept, needed)
+        each = zip(found, empty, strict=True)
         return unpacked(tuple(like.zero_() if x is None else x.to(like.dtype) for x, like in each))
 
     def differentiate(self, upstreams: Arguments, kept: Gradients, needed: Sequence[bool]) -> Any:
@@ -198,9 +197,8 @@ def pull_back(
         inputs = {index: arguments[index] for index, is_needed in enumerate(needed) if is_needed}
         outputs, backward = torch.func.vjp(with_changes, inputs)[:2]
         each = zip(outputs, upstreams, strict=True)
-        [found] = backward(
-            tuple(torch.zeros_like(x) if u is None else u.to(x.dtype) for x, u in each)
-        )
+        given = [torch.zeros_like(x) if u is None else u.to(x.dtype) for x, u in each]
+        [found] = backward(tuple(given))
     return [found.get(index) for index in range(len(needed))]
 
 

@@ -90,9 +90,8 @@ def _run_padded(module: nn.RNNBase, input: Tensor, states: States, mask: Any) ->
         states = tuple(input.new_zeros(rows, batch_size, each) for each in widths)
     hx: Any = states if module.mode == "LSTM" else states[0]
     module.check_forward_args(input, hx, None)
-    return pytorch.padded(
-        pytorch.Stack.of(module, weights), input, mask, states, module.batch_first
-    )
+    stack = pytorch.Stack.of(module, weights)
+    return pytorch.padded(stack, input, mask, states, module.batch_first)
 
 
 def _run_packed(module: nn.RNNBase, input: PackedSequence, states: States) -> Results:

@@ -110,22 +110,16 @@ class Recurrence(Operation):
 
     def reference(self) -> Results:
         """By PyTorch's recurrence. It has nothing to save, and says so by NaN."""
-        layer = self.layer
-        directions, units = layer.directions, layer.weight_hh.shape[1]
+        layer, directions = self.layer, self.layer.directions
         weights = [x for x in tuple(layer)[_WEIGHTS] if isinstance(x, Tensor)]
-        stack = pytorch.Stack(
-            layer.mode, weights, bias=layer.bias_ih is not None, bidirectional=directions == 2
-        )
-        zeros = layer.input.new_zeros(directions, layer.batch_size, units)
+        has_bias, rows = layer.bias_ih is not None, layer.input
+        stack = pytorch.Stack(layer.mode, weights, has_bias, bidirectional=directions == 2)
+        zeros = rows.new_zeros(directions, layer.batch_size, layer.weight_hh.shape[1])
         given = (layer.hidden, layer.cell)[: 2 if layer.mode == "LSTM" else 1]
         states = tuple(zeros if state is None else state for state in given)
-        if layer.batch_sizes is None:
-            output, finals = pytorch.padded(
-                stack, layer.input, layer.mask, states, layer.batch_first
-            )
+        if (sizes := layer.batch_sizes) is None:
+            output, finals = pytorch.padded(stack, rows, layer.mask, states, layer.batch_first)
         else:
-            output, finals = pytorch.packed(
-                stack, layer.input, layer.batch_sizes, layer.sorted_indices, states
-            )
+            output, finals = pytorch.packed(stack, rows, sizes, layer.sorted_indices, states)
         cell = finals[1] if layer.mode == "LSTM" else zeros.new_empty(0)
         return output, finals[0], cell, zeros.new_full((), torch.nan).expand(layer.saved_shape)

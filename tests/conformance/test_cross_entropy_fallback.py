@@ -44,7 +44,7 @@ def test_a_bad_tag_spoils_its_own_row_and_never_reaches_pytorch(tag, num_tags):
 def test_the_registered_operator_has_no_need_of_the_reference(monkeypatch, num_tags):
     logits, tags, mask = seeded_rows(3, 11, num_tags)
     expected = loss_and_gradient(sf.masked_cross_entropy, logits, tags, mask)
-    monkeypatch.delattr(reference, "cross_entropy")
+    monkeypatch.delattr(reference, "pick")
     with FlopCounterMode(display=False):  # like torch.compile, any mode meets the operator
         actual = loss_and_gradient(sf.masked_cross_entropy, logits, tags, mask)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)

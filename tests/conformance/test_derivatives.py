@@ -63,7 +63,54 @@ def test_second_derivatives(backend, query, name):
     assert_second_derivatives(backend, query, PROBLEMS[name])
 
 
-@pytest.mark.parametrize("query", ["log_likelihood", "partial_loss"])
+BY_DIFFERENCES = ["weighted_loss", "span_probability", "marginals", "entropy", "kl_divergence"]
+HARD = {
+    "sharp": seeded(3, 12, 5, scale=30, forbidden="constraints"),
+    "offset": seeded(3, 12, 5).map(lambda scores: scores + 1e4, "emissions"),
+    "long": seeded(1, 300, 3, mask="none"),
+}
+
+
+@pytest.mark.parametrize("query", BY_DIFFERENCES)
+@pytest.mark.parametrize("name", ["sharp", "offset", pytest.param("long", marks=pytest.mark.slow)])
+def test_differences_keep_the_bound_on_hard_input(backend, query, name):
+    assert_second_derivatives(backend, query, HARD[name])
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_differences_suit_a_direction_of_any_size(backend, scale):
+    def scaled(problem, ask):
+        problem = with_leaves(problem)
+        total, leaves = ask("weighted_loss", problem).value.sum(), [*problem.scores.values()]
+        gradients = torch.autograd.grad(total, leaves, create_graph=True)
+        direction = [scale * upstream_like(gradient) for gradient in gradients]
+        return [x / scale for x in torch.autograd.grad(gradients, leaves, direction)]
+
+    problem = PROBLEMS["constrained"]
+    actual = scaled(problem.to(backend.device), ask)
+    assert_near(actual, scaled(in_float64(problem), ask_reference), torch.float32)
+
+
+@pytest.mark.parametrize("query", BY_DIFFERENCES[:2])
+@pytest.mark.parametrize("way", ["hvp", "jacrev"])
+def test_a_hessian_through_differences(backend, query, way):
+    """`hvp` differentiates them by a direction of zeros, and `jacrev` maps them."""
+
+    def hessian(problem, ask):
+        def total(transitions):
+            return ask(query, problem.but(transitions=transitions)).value.square().sum()
+
+        at = problem.transitions
+        if way == "hvp":
+            return [torch.autograd.functional.hvp(total, at, upstream_like(at))[1]]
+        return [func.jacrev(func.grad(total))(at)]
+
+    problem = seeded(2, 4, 3)
+    actual = hessian(problem.to(backend.device), ask)
+    assert_near(actual, hessian(in_float64(problem), ask_reference), torch.float32)
+
+
+@pytest.mark.parametrize("query", ["log_likelihood", "weighted_loss", "partial_loss"])
 @pytest.mark.parametrize("reduction", ["sum", "mean", "token_mean"])
 def test_second_derivatives_of_a_reduction(backend, query, reduction):
     assert_second_derivatives(backend, query, PROBLEMS["infinite losses"].but(reduction=reduction))
@@ -107,6 +154,14 @@ def test_per_example_gradients(backend, query, name):
     assert_near(actual, expected_gradients(query, problem), problem.result_dtype)
 
 
+@pytest.mark.parametrize("query", ["log_likelihood", "partial_loss"])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_per_example_gradients_of_a_reduction(backend, query, reduction):
+    problem = PROBLEMS["constrained"].but(reduction=reduction)
+    actual = gradients_of_examples(query, problem.to(backend.device), sf.functional, by_vmap=True)
+    assert_near(actual, expected_gradients(query, problem), problem.result_dtype)
+
+
 def adapted_loss(api, problem):
     """The gradients through one step of descent on each sequence: `grad(vmap(grad))`."""
 
@@ -132,15 +187,18 @@ def test_meta_learning(backend):
     assert_near(actual, adapted_loss(sf.reference, in_float64(problem)), torch.float32)
 
 
-def test_the_third_derivative(backend):
+@pytest.mark.parametrize(
+    ("query", "dtype"), [("loss", torch.float64), ("weighted_loss", torch.float32)], ids=str
+)
+def test_the_third_derivative(backend, query, dtype):
     def third(problem, ask):
         problem = with_leaves(problem)
-        total, leaves = ask("loss", problem).value.square().sum(), [*problem.scores.values()]
+        total, leaves = ask(query, problem).value.square().sum(), [*problem.scores.values()]
         for _ in range(3):
             gradients = torch.autograd.grad(total, leaves, create_graph=True)
             total = sum(gradient.sin().sum() for gradient in gradients)
         return gradients
 
-    problem = in_float64(seeded(2, 4, 3))
+    problem = seeded(2, 4, 3).map(lambda scores: scores.to(dtype), *SCORES)
     actual = third(problem.to(backend.device), ask)
-    assert_near(actual, third(problem, ask_reference), torch.float64)
+    assert_near(actual, third(in_float64(problem), ask_reference), dtype)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import seqlabel_fast as sf
-from seqlabel_fast._inputs import checks
+from seqlabel_fast import _inputs
 
 from .problems import IGNORED, SMALL, seeded
 from .queries import QUERIES, ask, assert_identical, differentiate
@@ -21,7 +21,7 @@ SOFT = {
 def raises(backend, monkeypatch):
     """The emulator's tensors are the host's, so it is told that looking at them costs a wait."""
     if backend.name == "emulated":
-        monkeypatch.setattr(checks, "_can_look", lambda _: checks.checks_before_launch())
+        monkeypatch.setattr(_inputs, "_can_look", lambda _: _inputs.checks_before_launch())
     return backend.raises_on_bad_tags
 
 

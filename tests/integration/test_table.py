@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 import seqlabel_fast as sf
-from seqlabel_fast._chain import paths
-from seqlabel_fast._chain.reference import best, sums
-from seqlabel_fast._chain.reference.lattice import lattice_of
+from seqlabel_fast._chain import reference
 from seqlabel_fast._ops.table import ALL, NONE, TABLE
 
 from ..conformance.problems import seeded
@@ -33,9 +31,8 @@ def test_the_manual_has_a_true_copy():
 @pytest.fixture
 def references(monkeypatch):
     """Grows whenever the reference runs."""
-    calls = []
-    for module in (sums, best, paths):
-        monkeypatch.setattr(module, "lattice_of", lambda *x: calls.append(x) or lattice_of(*x))
+    calls, plain = [], reference.lattice_of
+    monkeypatch.setattr(reference, "lattice_of", lambda *x: calls.append(x) or plain(*x))
     return calls
 
 
