@@ -13,7 +13,7 @@ __all__ = ["Constraints", "Violation"]
 
 
 class Violation(NamedTuple):
-    """A forbidden move. `previous` is None for a start, and `tag` is None for an end."""
+    """A forbidden transition. `previous` is None for a start, and `tag` is None for an end."""
 
     sequence: int
     position: int
@@ -22,7 +22,7 @@ class Violation(NamedTuple):
 
 
 class Constraints:
-    """The allowed moves among K tags. A forbidden move scores exactly -inf.
+    """The allowed transitions among K tags. A forbidden one scores exactly -inf.
 
     Args:
         transitions: (K, K), true where the row's tag may be followed by the column's.
@@ -58,7 +58,7 @@ class Constraints:
 
     @classmethod
     def from_labels(cls, labels: Sequence[str], scheme: str | None = None) -> "Constraints":
-        """The legal moves of a tag scheme, which by default is told from the labels.
+        """The legal transitions of a tag scheme, which by default is told from the labels.
 
         A label that no legal path can hold, such as `I-X` with no `B-X`, raises `LabelError`.
 
@@ -81,7 +81,7 @@ class Constraints:
         return self._table[:-1, -1].clone()
 
     def violations(self, tags: Tensor, mask: Tensor | None = None) -> list[Violation]:
-        """Every forbidden move in (B, T) tags, in order: the reasons for an infinite loss.
+        """Every forbidden transition in (B, T) tags, in order: the reasons for an infinite loss.
 
         Positions index the padded input. A forbidden end is placed at the last counted position.
 

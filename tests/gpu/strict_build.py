@@ -5,6 +5,8 @@ A plain pytest run passes over this file, as it takes a minute or two to compile
 
 import ctypes.util
 import os
+import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +18,7 @@ from builder.extension import build_extension
 
 OUT = Path("build/cuda").resolve()
 STRICT = ("-Xptxas=-warn-spills,-warn-lmem-usage,-Werror", "-Werror=all-warnings")
+CUDA_MACHINE = 190  # ELF's EM_CUDA
 # A thousand threads may have 64 registers each.
 SPILLING = """
 __global__ void __launch_bounds__(1024, 1) spill(volatile float* data) {
@@ -48,10 +51,16 @@ def module(kernels):
     return build_extension(OUT / "strict", OUT / "objects", [kernels], vectorised=False)
 
 
+def cards_in(binary):
+    """Those of the ELF images for CUDA. Version 8 of their ABI moved the number up by a byte."""
+    for found in re.finditer(b"\x7fELF", binary):
+        version, machine, flags = struct.unpack_from("<8xB9xH28xI", binary, found.start())
+        if machine == CUDA_MACHINE:
+            yield (flags >> 8 if version >= 8 else flags) & 0xFF
+
+
 def test_every_kernel_compiles_for_each_default_card_without_a_spill(module):
-    """ptxas notes its options in the machine code that it makes."""
-    for card in (b"sm_75", b"sm_80", b"sm_90"):
-        assert b"-arch " + card in module.read_bytes()
+    assert {75, 80, 90} <= set(cards_in(module.read_bytes()))
 
 
 def test_a_spill_stops_that_build(kernels, tmp_path):
