@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from seqlabel_fast.segmentation import Cuts
 
@@ -15,24 +15,23 @@ _SHOWN_CHARACTERS, _SHOWN_ENTITIES = 40, 3  # in a repr
 class Arrays:
     """The results of many sentences or texts. Item i has the tokens from `bounds[i]` on."""
 
-    def __init__(
-        self, decoder: Decoder, decoded: Decoded, bounds: Indices, cuts: Cuts | None = None
-    ) -> None:
-        self.labels, self.kinds, self.decoded, self._cuts = (
+    decoded: Decoded  # set later, so that the results can be made while other threads work on it
+
+    def __init__(self, decoder: Decoder, bounds: Indices, cuts: Cuts | None = None) -> None:
+        self.labels, self.kinds, self._bounds, self._cuts = (
             decoder.labels,
             decoder.kinds,
-            decoded,
+            bounds,
             cuts,
         )
-        self._bounds = bounds
 
     def part(self, item: int) -> slice:
         return slice(*self._bounds[item : item + 2].tolist())
 
     def tokens(self, item: int, digits: int | None = None) -> list[list[Any]]:
-        """Their tags and confidences, and in a text their starts and ends."""
-        part, found, cuts = self.part(item), self.decoded, self._cuts
-        offsets = [] if cuts is None else [cuts.starts[part].tolist(), cuts.ends[part].tolist()]
+        """The tags, confidences, starts and ends of a text's."""
+        part, found, cuts = self.part(item), self.decoded, cast(Cuts, self._cuts)
+        offsets = cuts.starts[part].tolist(), cuts.ends[part].tolist()
         confidences = found.confidences[part]
         if digits is not None:
             confidences = confidences.astype(float).round(digits)
@@ -106,10 +105,11 @@ class Prediction(_Lazy):
     probabilities: list[dict[str, float]] | None = field(default_factory=lambda: None, repr=False)
 
     def _make_tags(self) -> list[str]:
-        return self._arrays.tokens(self._item)[0]
+        arrays = self._arrays
+        return arrays.labels[arrays.decoded.tags[arrays.part(self._item)]].tolist()
 
     def _make_confidences(self) -> list[float]:
-        return self._arrays.tokens(self._item)[1]
+        return self._arrays.decoded.confidences[self._arrays.part(self._item)].tolist()
 
     def _make_spans(self) -> list[PredictedSpan]:
         return [

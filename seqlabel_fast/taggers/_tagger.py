@@ -164,10 +164,10 @@ class Tagger:
         """
 
         def predicted(emissions: Floats, lengths: Indices) -> list[Prediction]:
-            decoded = self._decoder.decode(
+            arrays = Arrays(self._decoder, _bounds(lengths))
+            arrays.decoded = self._decoder.decode(
                 emissions, lengths, as_entities=False, keeps_marginals=probabilities
             )
-            arrays = Arrays(self._decoder, decoded, _bounds(lengths))
             return [Prediction._of(arrays, item) for item in range(len(lengths))]
 
         return self._map(predicted, sentences)
@@ -210,24 +210,25 @@ class Tagger:
             raise ValueError("`recall=` is for entities, but this model gives plain tags")
         self._model.check_entities()
         decode = partial(self._decoder.decode, as_entities=True, recall=recall)
-        chunks: list[tuple[list[str], Cuts, int]] = []
+        found: list[Annotation] = []
+        chunks: list[tuple[Arrays, int]] = []  # each with the number of its jobs
 
         def jobs() -> Iterator[Callable[[], Decoded]]:
             for chunk in in_chunks(_checked(texts), len, _CHUNK_CHARACTERS):
                 cuts = self._model.cut(self.segmenter, chunk, split_words, split_sentences)
                 parts = self._located(chunk, cuts)
-                chunks.append((chunk, cuts, len(parts)))
                 for part in parts:
                     if len(part.lengths) == 1 and len(part.starts) > _PIECE_TOKENS:
                         yield partial(Decoded.joined, self._in_pieces(decode, part, features))
                     else:
                         yield self._job(decode, self._block_of(part, features))
+                arrays = Arrays(self._decoder, cuts.sentences[cuts.texts], cuts)
+                chunks.append((arrays, len(parts)))
+                found.extend(Annotation._of(arrays, at, text=x) for at, x in enumerate(chunk))
 
-        decoded, found = iter(in_threads(jobs())), []
-        for chunk, cuts, count in chunks:
-            whole = Decoded.joined(list(islice(decoded, count)))
-            arrays = Arrays(self._decoder, whole, cuts.sentences[cuts.texts], cuts)
-            found += [Annotation._of(arrays, item, text=text) for item, text in enumerate(chunk)]
+        decoded = iter(in_threads(jobs()))
+        for arrays, count in chunks:
+            arrays.decoded = Decoded.joined(list(islice(decoded, count)))
         return found
 
     def __repr__(self) -> str:
@@ -324,12 +325,12 @@ class Tagger:
         ]
 
     def _edges(self, lengths: Indices) -> list[int]:
-        """Between blocks of like size: one for each thread that they are worth, or more."""
+        """Between blocks of like size: as many for each thread that they are worth."""
         total = int(lengths.sum())
         if total < min(2 * self._model.thread_tokens, self._block_tokens):
             return [0, len(lengths)]
-        shared = min(thread_count(), int(total / self._model.thread_tokens))
-        count = max(shared, round(total / self._block_tokens), 1)
+        threads = max(1, min(thread_count(), int(total / self._model.thread_tokens)))
+        count = threads * max(1, round(total / threads / self._block_tokens))
         inner = lengths.cumsum().searchsorted(total * np.arange(1, count) / count) + 1
         return sorted({0, *inner.tolist(), len(lengths)})
 
