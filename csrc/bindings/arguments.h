@@ -42,14 +42,14 @@ inline View<3> scores_of(Call& call, handle object, const char* name) {
   return scores;
 }
 
-// A matrix for each move, where either of the first two axes may be shared.
+// A matrix for each step, where either of the first two axes may be shared.
 inline View<4> varying_of(Call& call, handle object, const char* name, Kind kind,
                           const Chain& chain) {
-  const int64_t K = chain.num_tags(), moves = std::max<int64_t>(chain.padded_length() - 1, 0);
+  const int64_t K = chain.num_tags(), steps = std::max<int64_t>(chain.padded_length() - 1, 0);
   const View<4> given = call.input<4>(object, name, kind, {kAnySize, kAnySize, K, K});
   const int64_t rows = given.shape[0], columns = given.shape[1];
   View<4> view = call.input<4>(
-      object, name, kind, {rows == 1 ? 1 : chain.batch_size(), columns == 1 ? 1 : moves, K, K});
+      object, name, kind, {rows == 1 ? 1 : chain.batch_size(), columns == 1 ? 1 : steps, K, K});
   if (rows == 1) view.strides[0] = 0;
   if (columns == 1) view.strides[1] = 0;
   return view;
@@ -105,21 +105,21 @@ inline ChainGradients gradients_of(Call& call, handle object, Kind real, const S
 }
 
 inline View<4> varying_gradient(Call& call, handle object, Kind real, const View<4>& transitions) {
-  const auto [B, moves, K, same] = transitions.shape;
+  const auto [B, steps, K, same] = transitions.shape;
   const char* name = "the transition gradient";
-  View<4> gradient = call.output<4>(object, name, real, {B, moves, K, same});
-  const int64_t strides[] = {B == 1 ? 0 : moves * K * K, moves == 1 ? 0 : K * K, K, 1};
+  View<4> gradient = call.output<4>(object, name, real, {B, steps, K, same});
+  const int64_t strides[] = {B == 1 ? 0 : steps * K * K, steps == 1 ? 0 : K * K, K, 1};
   for (int axis = 0; axis < 4; ++axis) {
-    if (gradient.shape[axis] > 1 && B * moves > 0 && gradient.strides[axis] != strides[axis]) {
+    if (gradient.shape[axis] > 1 && B * steps > 0 && gradient.strides[axis] != strides[axis]) {
       throw py::value_error(std::string(name) + " must be contiguous");
     }
     gradient.strides[axis] = strides[axis];
   }
-  call.expect_writes({gradient.data, gradient.dtype, {B, moves, K * K}});
+  call.expect_writes({gradient.data, gradient.dtype, {B, steps, K * K}});
   return gradient;
 }
 
-// The gradients of a chain in either form. Those of transitions for each position are `moves`.
+// The gradients of a chain in either form. Those of transitions for each position are `steps`.
 struct EitherGradients {
   EitherGradients(Call& call, handle object, Kind real, const Shape<3>& shape,
                   const View<4>& varying, bool takes_each = false)
@@ -129,11 +129,11 @@ struct EitherGradients {
     }
     if (!varying || !chain.start) return;
     real = chain.start.dtype == Dtype::float64 ? kFloat64 : kFloat32;
-    moves = varying_gradient(call, item(object.cast<py::tuple>(), 1), real, varying);
+    steps = varying_gradient(call, item(object.cast<py::tuple>(), 1), real, varying);
   }
 
   ChainGradients chain;
-  View<4> moves;
+  View<4> steps;
 };
 
 inline void run_viterbi(Call& call, const CrfViterbi& viterbi, const View<4>& varying) {
@@ -145,12 +145,12 @@ inline void run_viterbi(Call& call, const CrfViterbi& viterbi, const View<4>& va
 inline void run_loss(Call& call, CrfLoss loss, const View<4>& varying, handle gradients) {
   const auto [B, T, K] = loss.chain.emissions.shape;
   const bool wide = loss.chain.is_float64() || loss.weight.dtype == Dtype::float64;
-  const auto [out, moves] =
+  const auto [out, steps] =
       EitherGradients(call, gradients, wide ? kFloat64 : kFloat32, {B, T, K}, varying, !varying);
   loss.gradients = out;
   if (!varying) return call.run(&Backend::crf_loss, loss);
   if (loss.weight) throw py::value_error("weight needs transitions of shape (K, K)");
-  call.run(&Backend::varying_loss, {loss, varying, moves});
+  call.run(&Backend::varying_loss, {loss, varying, steps});
 }
 
 inline CrfLoss loss_of(Call& call, const Chain& chain, std::string_view reduction, double sign,
@@ -242,7 +242,7 @@ inline void crf_spans(const Kernels& kernels, const py::tuple& items, handle tag
   call.run(&Backend::crf_spans, query);
 }
 
-// If the transitions or the pairs' gains have a matrix for each move, both are viewed as such.
+// If the transitions or the pairs' gains have a matrix for each step, both are viewed as such.
 inline void crf_expectation(const Kernels& kernels, const py::tuple& items, handle gains,
                             handle pair_gains, handle upstream, handle result, handle gradients) {
   View<4> varying, varying_gains;
@@ -256,10 +256,10 @@ inline void crf_expectation(const Kernels& kernels, const py::tuple& items, hand
   }
   expectation.upstream = call.optional<1>(upstream, "upstream", kFloat, {B});
   if (!result.is_none()) expectation.result = call.output<1>(result, "result", kFloat64, {B});
-  const auto [out, moves] = EitherGradients(call, gradients, real, {B, T, K}, varying);
+  const auto [out, steps] = EitherGradients(call, gradients, real, {B, T, K}, varying);
   expectation.gradients = out;
   if (!varying) return call.run(&Backend::crf_expectation, expectation);
-  call.run(&Backend::varying_expectation, {expectation, varying, varying_gains, moves});
+  call.run(&Backend::varying_expectation, {expectation, varying, varying_gains, steps});
 }
 
 inline void crf_entropy(const Kernels& kernels, const py::tuple& items, handle upstream,
@@ -269,9 +269,9 @@ inline void crf_entropy(const Kernels& kernels, const py::tuple& items, handle u
   CrfEntropy entropy{chain};
   if (!result.is_none()) entropy.result = call.output<1>(result, "result", real, {B});
   if (!gradients.is_none()) entropy.upstream = call.input<1>(upstream, "upstream", kFloat, {B});
-  const auto [out, moves] = EitherGradients(call, gradients, real, {B, T, K}, varying);
+  const auto [out, steps] = EitherGradients(call, gradients, real, {B, T, K}, varying);
   entropy.gradients = out;
-  if (varying) return call.run(&Backend::varying_entropy, {entropy, varying, moves});
+  if (varying) return call.run(&Backend::varying_entropy, {entropy, varying, steps});
   call.run(&Backend::crf_entropy, entropy);
 }
 
@@ -366,9 +366,9 @@ inline void crf_paths_backward(const Kernels& kernels, handle tags, handle score
   if (gradients.size() > 1 && call.rank(item(gradients, 1), name, kReal) == 4) {
     varying = varying_of(call, item(gradients, 1), name, kReal, shaped);
   }
-  const auto [out, moves] = EitherGradients(call, gradients, kReal, {B, T, K}, varying);
+  const auto [out, steps] = EitherGradients(call, gradients, kReal, {B, T, K}, varying);
   backward.gradients = out;
-  if (varying) return call.run(&Backend::varying_paths_backward, {backward, moves});
+  if (varying) return call.run(&Backend::varying_paths_backward, {backward, steps});
   call.run(&Backend::crf_paths_backward, backward);
 }
 
