@@ -37,6 +37,7 @@ _BETWEEN = "\n\n"  # around each text
 # likely to be where a book or an e-mail was wrapped.
 _WRAPPED = 50, 100
 _LONGEST_RUN = 4096  # that the rules read at once, which bounds their time and memory
+_AT_ONCE = 1 << 16  # runs or full stops, each of which takes a Python object
 _REMEMBERED_CHARACTERS = 2_000_000
 # By their kinds. These letters are too rare to be in a listed word.
 _STAND_INS = {"a": "\u01bf", "A": "\u01f7", "0": "\u1810", "lone": "\u3400"}
@@ -119,8 +120,9 @@ class Cutter(dict[str, bytes]):
             starts, opens = np.insert(starts, at + 1, ends[at]), np.insert(opens, at + 1, False)
             ends = np.insert(ends, at + 1, ends[at] + 1)
         (sentences,), firsts = opens.nonzero(), starts.searchsorted(bases)
-        base = bases[:-1].repeat(firsts[1:] - firsts[:-1])
-        return Cuts(starts - base, ends - base, sentences, sentences.searchsorted(firsts))
+        for offsets in starts, ends:  # in place, since a long text has many
+            offsets -= bases[:-1].repeat(firsts[1:] - firsts[:-1])
+        return Cuts(starts, ends, sentences, sentences.searchsorted(firsts))
 
     def _traits_of(self, codes: NDArray[np.uint32]) -> NDArray[np.uint8]:
         traits = self._traits.take(codes)
@@ -161,13 +163,15 @@ class Cutter(dict[str, bytes]):
             visible &= np.repeat(np.arange(parts.size + 1) % 2 == 1, _lengths(parts, len(text)))
             opens[parts] = True
         (edges,) = opens.nonzero()
-        (unsure,) = (~opens[1:] & (shared & _JOINING == 0)).nonzero()
-        runs = _distinct(edges.searchsorted(unsure, "right"))
-        flags = [
-            self[text[a:b]] if b - a <= _LONGEST_RUN else self._in_blocks(text[a:b])
-            for a, b in zip(edges[runs - 1].tolist(), edges[runs].tolist(), strict=True)
-        ]
-        opens[_ranges(edges[runs - 1], edges[runs])] = np.frombuffer(b"".join(flags), bool)
+        runs = _distinct(
+            edges.searchsorted(np.flatnonzero(~opens[1:] & (shared & _JOINING == 0)), "right")
+        )
+        for some in (runs[x : x + _AT_ONCE] for x in range(0, len(runs), _AT_ONCE)):
+            flags = [
+                self[text[a:b]] if b - a <= _LONGEST_RUN else self._in_blocks(text[a:b])
+                for a, b in zip(edges[some - 1].tolist(), edges[some].tolist(), strict=True)
+            ]
+            opens[_ranges(edges[some - 1], edges[some])] = np.frombuffer(b"".join(flags), bool)
         return (opens & visible).nonzero()[0], (opens[1:] & visible[:-1]).nonzero()[0] + 1
 
     def _in_blocks(self, run: str) -> bytes:
@@ -190,38 +194,39 @@ class Cutter(dict[str, bytes]):
         length = ends[lines[1:] - 1] - starts[lines[:-1]]
         is_single = below.searchsorted(lines[1:], "right") - below.searchsorted(lines[1:]) == 1
         lines = lines[1:][~(is_single & (length >= _WRAPPED[0]) & (length <= _WRAPPED[1]))]
-        places = _after_stops(codes, traits, starts[lines[:-1]] - 1)
-        tokens = starts.searchsorted(places).clip(max=len(starts) - 1)
-        tokens = tokens[(starts[tokens] == places) & (tokens > 0)]
         found = np.zeros_like(opens)
-        found[tokens] = True
-        for at in tokens[ends[tokens - 1] - starts[tokens - 1] > 1].tolist():
-            found[at] = not self._rules._is_abbreviation(text[starts[at - 1] : ends[at - 1]])
+        for places in _after_stops(codes, traits, starts[lines[:-1]] - 1):
+            tokens = starts.searchsorted(places).clip(max=len(starts) - 1)
+            tokens = tokens[(starts[tokens] == places) & (tokens > 0)]
+            found[tokens] = True
+            for at in tokens[ends[tokens - 1] - starts[tokens - 1] > 1].tolist():
+                found[at] = not self._rules._is_abbreviation(text[starts[at - 1] : ends[at - 1]])
         found[lines] = True
         for at in (found & ~opens).nonzero()[0].tolist() if self._rules.runs_on else ():
             found[at] = self._rules.runs_on.isdisjoint(endings(text, ends[at - 1], starts[at]))
         opens |= found
 
 
-def _after_stops(codes: NDArray[np.uint32], traits: NDArray[np.uint8], lines: Indices) -> Indices:
+def _after_stops(
+    codes: NDArray[np.uint32], traits: NDArray[np.uint8], lines: Indices
+) -> Iterator[Indices]:
     """Where Unicode opens a sentence, if only the characters at `lines` are line breaks.
 
     Its rules look no further from a stop than the nearest letters, so it is shown only that much.
     """
-    (stops,) = (traits & _STOP).nonzero()
-    if not len(stops):
-        return stops
     is_edge = (traits & _LETTER).astype(bool)
     is_edge[0] = is_edge[-1] = True
     (letters,) = is_edge.nonzero()
-    after = _distinct(letters.searchsorted(stops))
-    places = _distinct(_ranges(letters[after - 1], letters[after] + 1))
-    shown = np.where(traits[places] & _VISIBLE, codes[places], ord(" ")).astype("<u4")
-    shown[places.searchsorted(np.intersect1d(places, lines, assume_unique=True))] = ord("\n")
-    is_kept = np.ones(len(shown), bool)
-    is_kept[1:] = (shown[1:] != ord(" ")) | (shown[:-1] != ord(" "))
-    text = shown[is_kept].tobytes().decode("utf-32-le", "replace")
-    return places[is_kept][list(filter(None, _openings(_MANY_MARKS.sub(r"\g<1>0", text))))]
+    following = _distinct(letters.searchsorted((traits & _STOP).nonzero()[0]))
+    for after in (following[x : x + _AT_ONCE] for x in range(0, len(following), _AT_ONCE)):
+        places = _distinct(_ranges(letters[after - 1], letters[after] + 1))
+        shown = np.where(traits[places] & _VISIBLE, codes[places], ord(" ")).astype("<u4")
+        near = lines[slice(*lines.searchsorted(places[[0, -1]]))]
+        shown[(at := places.searchsorted(near))[places[at] == near]] = ord("\n")
+        is_kept = np.ones(len(shown), bool)
+        is_kept[1:] = (shown[1:] != ord(" ")) | (shown[:-1] != ord(" "))
+        text = _MANY_MARKS.sub(r"\g<1>0", shown[is_kept].tobytes().decode("utf-32-le", "replace"))
+        yield places[is_kept][list(filter(None, _openings(text)))]
 
 
 def _openings(text: str) -> Iterator[int]:
@@ -252,7 +257,7 @@ def _located(split: Splitter, text: str, parts: Indices) -> Indices:
                     )
                 position = start + len(string)
                 found.append((start, position))
-    return np.array(found, np.int64).reshape(-1, 2).T
+    return np.array(found, np.int64).reshape(-1, 2).T.copy()
 
 
 def _distinct(rising: Indices) -> Indices:
@@ -265,7 +270,8 @@ def _ranges(starts: Indices, stops: Indices) -> Indices:
     """Each `range(start, stop)`, end to end."""
     lengths = stops - starts
     shifts = (stops - lengths.cumsum()).repeat(lengths)
-    return shifts + np.arange(len(shifts))
+    shifts += np.arange(len(shifts))
+    return shifts
 
 
 def _lengths(parts: Indices, size: int) -> Indices:
