@@ -17,6 +17,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 _CPU_BACKENDS = ("avx512", "avx2", "baseline")
 _ON_CPU = torch.empty(0, device="cpu")  # where features are found, wherever the weights are
 _MAX_SPARE_TEAMS = 3  # a program that needs more leaves most CPUs to others already
+_WATCHED_SECONDS, _CONTENDED = 0.25, 25  # a thread that shares its core loses it every few ms
 _PARALLEL_SIZE = 1 << 16  # elements: over the size at which torch shares a step among threads
 
 
@@ -82,13 +83,18 @@ def yielding_threads() -> Iterator[None]:
     thread that they wait for gets no core meanwhile. `OMP_WAIT_POLICY` ends that, but is read only
     as torch is imported. What remains is a rule in libgomp's manual, under GOMP_SPINCOUNT: while
     there are more OpenMP threads than CPUs, each spins just 100 times. So a few more are started,
-    to sleep. The work is split as before, so its results are the same.
+    to sleep. The work is split as before, so its results are the same. That slows a run which has
+    the machine to itself by a fifth, so they start only once other programs take its cores.
     """
     done = Event()
 
     def hold_a_team() -> None:
-        torch.ones(_PARALLEL_SIZE, device="cpu")  # OpenMP keeps its team until this thread ends
-        done.wait()
+        before = _preemptions()
+        while not done.wait(_WATCHED_SECONDS) and (now := _preemptions()) - before < _CONTENDED:
+            before = now
+        if not done.is_set():
+            torch.ones(_PARALLEL_SIZE, device="cpu")  # OpenMP keeps its team until this thread ends
+            done.wait()
 
     with ExitStack() as stack:
         for _ in range(_spare_teams()):
@@ -97,6 +103,12 @@ def yielding_threads() -> Iterator[None]:
             stack.callback(holder.join)
             stack.callback(done.set)
         yield
+
+
+def _preemptions() -> int:
+    import resource  # which Windows lacks
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
 
 def _spare_teams() -> int:
