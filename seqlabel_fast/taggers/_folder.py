@@ -53,10 +53,11 @@ class ModelError(ValueError):
     """A folder that holds no model, a damaged one, or one from a later release."""
 
 
-def save_model(model: Any, folder: Path) -> str:
-    """Of a `Model` or `Weights`. Returns what tells its weights from any others."""
-    writer = _RELEASE_0_1 if model.spec.is_from_0_1 else WRITER
-    return _identity(_save(model.spec, model.save, folder, {"written_by": writer}))
+def save_model(model: Any, folder: Path, **changes: Any) -> str:
+    """Of a `Model` or `Weights`, with changes to its spec. Returns what tells its weights apart."""
+    spec = replace(model.spec, **changes)
+    writer = _RELEASE_0_1 if spec.is_from_0_1 else WRITER
+    return _identity(_save(spec, model.save, folder, {"written_by": writer}))
 
 
 def finish_model(source: Path, folder: Path, temperature: float, notes: Mapping[str, Any]) -> None:

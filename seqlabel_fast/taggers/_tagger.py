@@ -24,7 +24,7 @@ from ._features import (
     refuse_table,
     words_and_features,
 )
-from ._folder import MANIFEST, load_model, load_weights, packed, unpacked
+from ._folder import MANIFEST, check_name, load_model, load_weights, packed, save_model, unpacked
 from ._results import Annotation, Arrays, Prediction
 from ._spec import Block, Emitter, Floats, Indices, Located
 from ._weights import Weights
@@ -133,6 +133,21 @@ class Tagger:
         tagger = cls.__new__(cls)
         tagger._set_model(*_on_device(load, device))
         return tagger
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a model folder, with the present `segmenter`. The folder must be new or empty.
+
+        Example::
+
+            train(sentences).save("model")
+        """
+        if not hasattr(self._model, "save"):
+            raise ValueError(f"{self.name} is a Hugging Face model; keep its own folder")
+        check_name(path := Path(folder))
+        path.mkdir(parents=True, exist_ok=True)
+        if any(path.iterdir()):
+            raise FileExistsError(f"{path}: expected a new or empty folder; choose another")
+        save_model(self._model, path, segmentation=self.segmenter.to_json())
 
     def tag(self, sentences: Iterable[GivenSentence]) -> list[list[str]]:
         """The best tags for each sentence, which is a list of tokens: a tag for each token.

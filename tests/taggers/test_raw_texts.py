@@ -2,13 +2,14 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 from seqlabel_fast.corpus import Document
 from seqlabel_fast.scoring import score_spans
 from seqlabel_fast.segmentation import Segmenter, reaching
-from seqlabel_fast.taggers import train
+from seqlabel_fast.taggers import Tagger, train
 
 NAMES = ["Zorbin", "Maltek", "Quenal", "Trivan", "Olmax", "Berisol"]
 TEMPLATES = {
@@ -107,6 +108,15 @@ def test_without_a_folder_nothing_is_left_and_nothing_resumes(tmp_path, monkeypa
     assert not list(tmp_path.glob("seqlabel*"))
     with pytest.raises(ValueError, match="needs `out=`"):
         train(corpus, resume=True)
+
+
+def test_a_tagger_saves_itself_with_its_segmenter_and_over_nothing(tmp_path):
+    tagger = train(list(documents(TEMPLATES["number"])), model="crf", epochs=1, progress=False)
+    tagger.segmenter = replace(tagger.segmenter, cut_pairs=frozenset(["_0", "00"]))
+    tagger.save(tmp_path / "m")
+    assert Tagger.load(tmp_path / "m").annotate(["a_12"]) == tagger.annotate(["a_12"])
+    with pytest.raises(FileExistsError, match="new or empty"):
+        tagger.save(tmp_path / "m")
 
 
 def test_spans_that_tags_cannot_hold_are_refused():
