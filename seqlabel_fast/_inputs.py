@@ -32,13 +32,6 @@ class Paths(NamedTuple):
     score: Tensor
 
 
-def result_dtype(scores: list[Tensor | None]) -> torch.dtype:
-    for tensor in scores:
-        if tensor is not None and tensor.dtype == torch.float64:
-            return torch.float64
-    return torch.float32
-
-
 def widest_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.is_mps else torch.float64
 

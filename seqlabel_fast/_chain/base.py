@@ -27,7 +27,7 @@ Named = dict[str, Any]
 
 _ONE_FOR_ALL = ("start", "end", "allowed", "weight")  # no kernel takes these for each sequence
 _MATRICES = ("transitions", "pair_gains")
-# In float64, a central difference over this step errs by about 1e-9 of the gradients.
+# In float64, a central difference over this step errs by 1e-8 to 1e-7 of its largest entry.
 _STEP = 2.0**-20
 
 
@@ -133,7 +133,7 @@ class ChainOperation(Operation):
         return emissions.new_empty(batch_size, length, num_tags, dtype=dtype)
 
     def second_derivatives(self, backward: Backward, direction: Gradients) -> Derivatives | None:
-        """As central differences of the float64 kernels, whose error is too small for float32.
+        """As central differences of the float64 kernels, which err less than float32 would.
 
         Float64 input is left to the reference, which also keeps differences from nesting.
         """

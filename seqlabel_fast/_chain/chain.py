@@ -9,8 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._inputs import result_dtype
-
 
 class Chain(NamedTuple):
     """A batch of linear chains, batch first."""
@@ -34,7 +32,10 @@ class Chain(NamedTuple):
 
 def dtype_of(chain: Chain, weight: Tensor | None = None) -> torch.dtype:
     """Of results and gradients. In half precision these could underflow before a loss scale."""
-    return result_dtype([chain.emissions, chain.transitions, chain.start, chain.end, weight])
+    for scores in (chain.emissions, chain.transitions, chain.start, chain.end, weight):
+        if scores is not None and scores.dtype == torch.float64:
+            return torch.float64
+    return torch.float32
 
 
 def counted_in(chain: Chain) -> Tensor:

@@ -73,9 +73,10 @@ class Queries:
             emissions = emissions.transpose(0, 1)
             tags, mask = None if tags is None else tags.t(), None if mask is None else mask.t()
         self.chain, self.tags = Chain(emissions, transitions, start, end, allowed, mask), tags
-        for verdict in (is_bad, is_transposed):
-            if verdict is not None:
-                self._spoil(verdict)
+        if is_bad is not None:
+            self._spoil(is_bad)
+        if is_transposed is not None:
+            self._spoil(is_transposed)
 
     def loss(self, reduction: str, weight: Tensor | None = None, sign: float = 1.0) -> Tensor:
         if weight is not None:

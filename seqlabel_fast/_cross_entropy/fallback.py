@@ -18,11 +18,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._inputs import find_bad_tags, result_dtype, widest_dtype
+from .._inputs import find_bad_tags, widest_dtype
 from .._ops import Kernels, available_backends
 from .._ops import rescale as rescale
 from .._torch import transforms_allowed
-from .reference import Rows
+from .reference import Rows, result_dtype
 
 KERNELS: Kernels = sys.modules[__name__]
 
@@ -46,7 +46,7 @@ def short_rows(rows: Rows) -> Tensor:
     logits, tags, mask, weight, ignore_index, label_smoothing, reduction = rows
     if mask is not None:
         tags = tags.where(mask.bool(), ignore_index)
-    dtype, on_host = result_dtype([logits]), _is_on_host(logits)
+    dtype, on_host = result_dtype(logits), _is_on_host(logits)
     scores = logits.mT if _is_planar(logits) else logits.flatten(0, -2)  # as they lie in memory
     scores = scores if scores.dtype is dtype else scores.to(dtype)
     weight = None if weight is None else weight.to(dtype)
@@ -128,7 +128,7 @@ class Softmax:
     """PyTorch's, and beside it columns with one number for each row."""
 
     def __init__(self, rows: Rows, out: Tensor | None = None) -> None:
-        self.rows, dtype, num_tags = rows, result_dtype([rows.logits]), rows.logits.shape[-1]
+        self.rows, dtype, num_tags = rows, result_dtype(rows.logits), rows.logits.shape[-1]
         counted = rows.counted()
         bad = find_bad_tags(rows.tags, counted, num_tags)[..., None]
         self.ignored, self.tags = ~counted[..., None], rows.tags.clamp(0, num_tags - 1)[..., None]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .._inputs import checks_before_launch, find_bad_tags, result_dtype
+from .._inputs import checks_before_launch, find_bad_tags
 from .._ops import (
     FALLBACK,
     REFERENCE,
@@ -30,7 +30,7 @@ from .._ops import (
 )
 from .._torch import any_requires_grad, direct_apply
 from . import fallback, reference
-from .reference import Rows
+from .reference import Rows, result_dtype
 
 # Up to this size a gradient stays in the cache, and is little to keep until the backward pass.
 LARGEST_GRADIENT = 4 << 20  # bytes
@@ -144,12 +144,12 @@ _can_visit_once: Callable[..., bool] = cache(attrgetter("has_cross_entropy_with_
 
 
 def _empty_loss(logits: Tensor) -> Tensor:
-    dtype = torch.float64 if logits.dtype is torch.float64 else torch.float32
+    dtype = result_dtype(logits)
     return torch.empty_like(_SCALARS[dtype]) if logits.is_cpu else logits.new_empty((), dtype=dtype)
 
 
 def _empty_statistics(logits: Tensor, tags: Tensor) -> Tensor:
-    return logits.new_empty(2 * tags.numel() + 1, dtype=result_dtype([logits]))
+    return logits.new_empty(2 * tags.numel() + 1, dtype=result_dtype(logits))
 
 
 def _empty_gradient(logits: Tensor) -> Tensor:

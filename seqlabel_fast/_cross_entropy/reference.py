@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._inputs import counted_positions, divisor, find_bad_tags, pick, result_dtype, widest_dtype
+from .._inputs import counted_positions, divisor, find_bad_tags, pick, widest_dtype
 
 
 class Rows(NamedTuple):
@@ -27,6 +27,10 @@ class Rows(NamedTuple):
         return divisor(self.reduction, weights.sum(), 0 if self.reduction == "mean" else torch.inf)
 
 
+def result_dtype(logits: Tensor) -> torch.dtype:
+    return torch.float64 if logits.dtype is torch.float64 else torch.float32
+
+
 def cross_entropy(rows: Rows) -> tuple[Tensor, Tensor]:
     """The loss, and what the fused forward keeps: two numbers a row, and one factor."""
     num_tags, wide, counted = rows.logits.shape[-1], widest_dtype(rows.logits), rows.counted()
@@ -38,7 +42,7 @@ def cross_entropy(rows: Rows) -> tuple[Tensor, Tensor]:
     if rows.label_smoothing > 0:
         losses = losses + rows.label_smoothing * (weight * surprise).mean(-1)
     losses = (losses * torch.where(bad, torch.nan, 1)).where(counted, 0)
-    factor, dtype = 1 / rows.divisor(weight[tags].where(counted, 0)), result_dtype([rows.logits])
+    factor, dtype = 1 / rows.divisor(weight[tags].where(counted, 0)), result_dtype(rows.logits)
     loss = losses if rows.reduction == "none" else losses.sum() * factor
 
     largest, total = logits.detach().amax(-1), surprise.detach().amin(-1).exp()

@@ -151,7 +151,7 @@ def _run_layers(
         if depth > 0 and module.training:
             input = nn.functional.dropout(input, module.dropout)
         initial: Any = [x.chunk(len(layers))[depth] for x in states] if len(layers) > 1 else states
-        hidden, cell = (*initial, None, None)[:2]
+        hidden, cell = (*initial, None)[:2] if states else (None, None)
         layer = Layer(input, hidden, cell, *own, *lengths, mode, batch_first, batch_size, kept)
         if is_tracked or kernels is REGISTERED:
             input, hidden, cell, _ = _ops.run(Recurrence(layer))
