@@ -3,6 +3,8 @@
 Both pass the same shape checks, so it is told by its padding.
 """
 
+from collections import deque
+from threading import Lock
 from typing import Any
 
 import torch
@@ -13,13 +15,16 @@ from .._ops import Way, kernels_for
 from .._torch import is_exporting, is_exporting_to_onnx, is_transformed, needs_dispatcher
 
 _has_seen_a_gpu = False
+# Masks and tags on their way from a GPU, each with the event of its arrival.
+_downloads: deque[tuple[Tensor, Any]] = deque()
+_reading_downloads = Lock()
 
 
 def read_layout(tags: Any, mask: Any, may_wait: bool) -> tuple[Any, Any, Tensor | None]:
     """Takes (T, B) int64 tags and a mask of flags, or None, and gives them to use from here on.
 
-    The wrong layout raises where looking costs no wait. Elsewhere the last result says whether it
-    is wrong, and the caller then gives NaN.
+    The wrong layout raises, except in a graph for a GPU. There the last result says whether it is
+    wrong, and the caller then gives NaN.
     """
     given = [mask] if tags is None else [tags] if mask is None else [mask, tags]
     if given[0] is None:
@@ -40,18 +45,45 @@ def read_layout(tags: Any, mask: Any, may_wait: bool) -> tuple[Any, Any, Tensor 
 
 
 def _has_looked(given: list[Tensor], may_wait: bool) -> bool:
-    """A GPU is waited for until one call has passed, so that a wrong program gets the error."""
+    """A GPU is waited for until one call has passed, and after that its masks are copied.
+
+    Deciding on the card would take twenty launches, and could not give the cause.
+    """
     global _has_seen_a_gpu
     if is_on_a_gpu := _is_on_a_gpu(given[0]):
-        waits = may_wait or not _has_seen_a_gpu or checks_before_launch()
-        if not waits or torch.cuda.is_current_stream_capturing():
+        if torch.cuda.is_current_stream_capturing():
             return False
+        _check_downloads()
+        if _has_seen_a_gpu and not (may_wait or checks_before_launch()):
+            for values in given:
+                on_host = values.to("cpu", non_blocking=True)  # which PyTorch puts in pinned memory
+                _downloads.append(
+                    (on_host, torch.cuda.current_stream(values.device).record_event())
+                )
+            return True
     for values in given:
-        kernels = kernels_for(values := values.cpu())
-        if isinstance(kernels, Way) or not kernels.is_right_padded(values):
-            check_layout(values)
+        _check_on_host(values.cpu())
     _has_seen_a_gpu |= is_on_a_gpu
     return True
+
+
+def _check_on_host(values: Tensor) -> None:
+    kernels = kernels_for(values)
+    if isinstance(kernels, Way) or not kernels.is_right_padded(values):
+        check_layout(values)
+
+
+def _check_downloads() -> None:
+    """Those that have arrived. After a refusal, calls wait again until one passes."""
+    global _has_seen_a_gpu
+    with _reading_downloads:
+        try:
+            while _downloads and _downloads[0][1].query():
+                _check_on_host(_downloads.popleft()[0])
+        except ValueError as error:
+            _downloads.clear()
+            _has_seen_a_gpu = False
+            raise ValueError(f"{error} That input was an earlier call's.") from None
 
 
 def _is_on_a_gpu(values: Tensor) -> bool:

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+from collections import deque
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -180,6 +182,9 @@ def waits(monkeypatch):
     monkeypatch.setattr(layout, "_is_on_a_gpu", lambda _: True)
     monkeypatch.setattr(layout, "_has_seen_a_gpu", False)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(layout, "_downloads", deque())
+    stream = SimpleNamespace(record_event=lambda: SimpleNamespace(query=lambda: True))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda x: found.append(x) or download(x))
     return found
 
@@ -197,14 +202,25 @@ def test_a_gpu_is_waited_for_until_a_call_has_passed_and_by_decode(waits):
         call(crf, RIGHT, "decode")
 
 
+def test_after_that_a_wrong_mask_is_refused_as_soon_as_its_copy_has_arrived(waits):
+    crf = sf.CRF(4)
+    call(crf, RIGHT.t())
+    waits.clear()
+    call(crf, RIGHT)
+    with pytest.raises(ValueError, match=r"shape \(3, 5\).*an earlier call's"):
+        call(crf, RIGHT.t())
+    assert not waits
+    with refused():
+        call(crf, RIGHT)
+
+
 @pytest.mark.not_on("reference", "fallback")
 @pytest.mark.parametrize("name", ["forward", "ignored tags", "marginals"])
-def test_after_that_the_wrong_call_itself_gives_nan(backend, waits, name):
+def test_in_a_captured_graph_the_wrong_call_gives_nan(backend, waits, monkeypatch, name):
     crf, stated = sf.CRF(4).to(backend.device), sf.CRF(4, batch_first=False).to(backend.device)
     stated.load_state_dict(crf.state_dict())
     emissions = torch.randn(3, 5, 4, device=backend.device)
-    CALLS[name](crf, emissions, MASKS["none"].to(backend.device))
-    waits.clear()
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
     for padding, mask in MASKS.items():
         inputs = emissions, mask.to(backend.device)
         if padding in SAME_BOTH_WAYS:
