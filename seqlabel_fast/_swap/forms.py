@@ -88,7 +88,7 @@ def can_look(values: Tensor) -> bool:
 def _has_plain_tags(problem: Problem) -> bool:
     """Whether each that counts is in range. Padding of -1 is usual, and indexing takes it."""
     tags, mask, count = problem.tags, problem.mask, problem.emissions.shape[2]
-    lowest, highest = (0, 0) if tags is None else map(int, tags.aminmax())
+    lowest, highest = (0, 0) if tags is None else map(Tensor.item, tags.aminmax())
     if lowest < -count or highest >= count:
         return False
     return lowest >= 0 or (mask is not None and (tags * mask).min().item() >= 0)
@@ -101,9 +101,10 @@ def _is_binary(mask: Tensor | None) -> bool:
 
 
 def _is_padding(mask: Tensor) -> bool:
-    """Whether each row is some ones and then only zeros. NumPy is quicker at this size."""
-    flags = mask.bool().numpy(force=True)
-    return bool(flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all())
+    """Whether each row is some ones and then only zeros. Bytes are the quickest to search."""
+    flags, length = mask.bool().numpy(force=True).tobytes(), mask.shape[1]
+    rises_between_rows = flags[length - 1 : -1 : length].count(0)
+    return 0 not in flags[::length] and flags.count(b"\0\1") == rises_between_rows
 
 
 # Given START and STOP, a layout makes the problem one chain, and says whether that does the job.
@@ -156,7 +157,9 @@ def constrained(problem: Problem, start: int, stop: int) -> bool:
 
 def _only(tag: int, matrix: Tensor) -> Tensor:
     """0 for that tag, and FLOOR for the others."""
-    return (torch.arange(len(matrix), device=matrix.device) != tag) * FLOOR
+    scores = torch.full(matrix.shape[:1], FLOOR, device=matrix.device)
+    scores.select(0, tag).zero_()  # An assignment would wait for a GPU.
+    return scores
 
 
 LAYOUTS = apart, inside, after_floor, first_is_start, constrained

@@ -89,9 +89,9 @@ def swap_crf(crf: Any) -> Outcome | None:
 
 
 def _jobs(kind: type, family: Family) -> dict[str, Job]:
-    """The family's methods, variants such as `_forward_alg_batch`, and callers of a partition.
+    """The family's methods, variants such as `_forward_alg_batch`, and then their callers.
 
-    Where one of the last only subtracts the gold score and reduces, one kernel does all of that.
+    Where one of those only checks its input, subtracts the gold score or reduces, one kernel does.
     """
     jobs = {
         name: job
@@ -99,11 +99,12 @@ def _jobs(kind: type, family: Family) -> dict[str, Job]:
         for name in dir(kind)
         if name.strip("_").startswith(known.strip("_"))
     }
-    partitions = {name for name, job in jobs.items() if job is Job.PARTITION}
-    functions = inspect.getmembers(kind, inspect.isfunction)
-    return jobs | {
-        x: jobs.get(x, Job.LOSS) for x, f in functions if partitions & {*f.__code__.co_names}
-    }
+    whole = {Job.PARTITION: Job.LOSS, Job.DECODE: Job.DECODE}
+    for name, function in inspect.getmembers(kind, inspect.isfunction):
+        for called in function.__code__.co_names:
+            if jobs.get(called) in whole:
+                jobs.setdefault(name, whole[jobs[called]])
+    return jobs
 
 
 def _looks_like_a_crf(module: Any) -> bool:

@@ -152,10 +152,10 @@ class Prober:
         names = [x for x in self.method.family.parameters.split()[:3] if x in self.shapes]
         items = first.result if type(first.result) is tuple else (first.result,)
         trials = [first._replace(result=item, gradients=[]) for item in items]
-        for way in itertools.product(LAYOUTS, (False, True), ends):
-            form = partial(Form, self.job, count, names, call, *way)
+        for layout, is_transposed, pair in itertools.product(LAYOUTS, (False, True), ends):
+            form = partial(Form, self.job, count, names, call, layout, is_transposed, pair)
             fitting = [[r for r in RESULTS[self.job] if _agrees(form((r,)), x)] for x in trials]
-            yield from map(form, itertools.product(*fitting))
+            yield from (form(results) for results in itertools.product(*fitting))
 
     def _all_transitions(self, call: Call) -> Iterator[Probe]:
         """Code can compute any tag's id, so these take each start, transition and end.

@@ -104,6 +104,7 @@ _TOTALS: tuple[Result, ...] = (
     lambda problem: total(problem).squeeze(),
     lambda problem: total(problem).detach(),
 )
+_PADDED: tuple[Result, ...] = padded, lambda problem: padded(problem).unsqueeze(0)
 SCORED: tuple[Result, ...] = scored_lists, lambda problem: [[x] for x in scored_lists(problem)]
 # The originals of these wait for a GPU: they make lists, or copy their buffers from the host.
 WAITING: tuple[Result, ...] = (
@@ -118,6 +119,6 @@ RESULTS: dict[Job, tuple[Result, ...]] = {
     Job.PARTITION: (*_TOTALS, lambda problem: NcrfSums.add(problem.emissions, problem.transitions)),
     Job.SCORE: _TOTALS,
     Job.LOSS: tuple(partial(_ask, x, reduction=y) for x in _LOSSES for y in _REDUCTIONS),
-    Job.DECODE: (lambda problem: None, lambda problem: [], *_TOTALS, padded, *WAITING),
+    Job.DECODE: (lambda problem: None, lambda problem: [], *_TOTALS, *_PADDED, *WAITING),
     Job.SUMS: (lambda problem: FlairSums.add(problem.emissions, problem.transitions),),
 }

@@ -78,7 +78,8 @@ class Method:
         # Each as a module's globals, or None for the CRF, with the name and the value.
         self.settings: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self.strings: set[str] = set()
-        self.functions: dict[FunctionType, str] = {}  # with the names of those that are methods
+        self.helpers: set[str] = set()  # the other methods that it calls
+        self._seen: set[FunctionType] = set()
         self.original = inspect.getattr_static(type(crf), name)
         # An object's own `forward` is a hook's, which goes on to call that of the class.
         if not isinstance(self.original, FunctionType) or name in vars(crf).keys() - {"forward"}:
@@ -114,7 +115,7 @@ class Method:
             now = getattr(crf, name, None) if scope is None else scope.get(name)
             if now is not value and (type(now) is not type(value) or now != value):
                 return None
-        if any(name in crf.__dict__ for name in self.functions.values()):  # patched on this object
+        if crf.__dict__.keys() & self.helpers:  # patched on this object
             return None
         # `Signature.bind` would take as long as a kernel.
         passed = dict(zip(self.roles.values(), arguments, strict=False))
@@ -131,11 +132,11 @@ class Method:
         values += [x.get(key) for x in values if isinstance(x, dict) for key in keys]
         return {x % count for x in values if type(x) is int and -count <= x < count}
 
-    def _function(self, function: FunctionType, crf: Any = None, name: str = "") -> None:
+    def _function(self, function: FunctionType, crf: Any = None) -> None:
         """With the CRF if it takes that as `self`."""
-        if function in self.functions:
+        if function in self._seen:
             return
-        self.functions[function] = name
+        self._seen.add(function)
         if (code := function.__code__).co_freevars:
             raise DoubtError(f"{function.__name__} is decorated, or uses super() or a closure")
         self._constant((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
@@ -178,7 +179,8 @@ class Method:
         if name in self.family.parameters.split() or member is torch.nn.Module.parameters:
             pass  # Probes give a CRF only the parameters of its family.
         elif isinstance(function, FunctionType) and name not in (*vars(crf), *self.words):
-            self._function(function, crf if function is member else None, name)
+            self.helpers.add(name)
+            self._function(function, crf if function is member else None)
         else:
             self._setting(None, name, getattr(crf, name, None))
         return path[1:]

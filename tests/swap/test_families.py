@@ -26,6 +26,7 @@ MASKS = {
     "holes": ("110111", "101001", "100100"),
     "left padding": ("1111", "0011"),
     "an empty row": ("111", "000"),
+    "a hole before the last": ("1100", "1101"),
 }
 
 
