@@ -58,7 +58,7 @@ ROLES = {
     "unused": "sentences",
     "mask": r"\w*masks?",
     "lengths": r"\w*(lens?|lengths?)_?",
-    "tags": r"y|\w*(tag|label|target)(s|_ids|_seqs?)?",
+    "tags": r"y|\w*(tag|label|target)\w*",
 }
 # Any other that the code reads is an option. Probes try its default, a flag both ways, and these.
 OPTIONS = {

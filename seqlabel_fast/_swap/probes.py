@@ -22,7 +22,8 @@ _MASK_DTYPES = (torch.bool, torch.uint8, torch.int64, torch.int32, torch.float32
 _TOLERANCE = 2e-4
 # What a form raises on a CRF that lacks its parameters, or has them in other shapes.
 _MISFITS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
-_SIDE = 16  # of a probe of given paths, so that it fits in memory where a usual batch does
+_MOST_TAGS = 256  # Paths through all transitions cost K ** 4 steps, which is minutes beyond this.
+_SIDE = 16  # of one probe of those, so that it fits in memory where a usual batch does
 _LEAD = 1e-3  # of those paths' emissions: a decoder that is off by more than this leaves them
 
 Choice = tuple[Any, ...]  # the mask's dtype, or None for no mask, and then the options' values
@@ -98,6 +99,10 @@ class Prober:
 
     def find(self) -> dict[Choice, Form]:
         """Raises `DoubtError` if there is none."""
+        if self.num_tags > _MOST_TAGS and self.job not in (Job.PARTITION, Job.SUMS):
+            raise DoubtError(
+                f"checking over {_MOST_TAGS} tags takes too long. Use seqlabel_fast.CRF"
+            )
         has_mask = "mask" in self.method.roles.values()
         for place in self.places if self.num_tags else ():
             self.device = torch.empty(0, device=place).device

@@ -280,6 +280,11 @@ def test_the_gradient_of_ncrf_s_sums_hides_no_edit_to_its_partition():
         sf.swap_modules(PenalisesOneTransition(40))
 
 
+def test_with_very_many_tags_only_the_partition_is_swapped():
+    with pytest.warns(UserWarning, match="replaced _compute_normalizer; left .* over 256 tags"):
+        sf.swap_modules(torchcrf.CRF(257))
+
+
 class AllowsOneTransition(stand_ins.Allen):
     def viterbi_tags(self, logits, mask):
         moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
@@ -315,9 +320,9 @@ def test_an_edit_that_probes_can_follow_is_swapped(edit):
 class WithMore(torchcrf.CRF):
     _viterbi_decode_again = torchcrf.CRF._viterbi_decode
 
-    def loss(self, emissions, tags, mask, lengths=None, keepdim=False):
+    def loss(self, emissions, tag_list, mask, lengths=None, keepdim=False):
         each = self._compute_normalizer(emissions, mask)
-        each = each - self._compute_score(emissions, tags, mask)
+        each = each - self._compute_score(emissions, tag_list, mask)
         return each if keepdim else each.sum()
 
 
