@@ -272,6 +272,11 @@ def type_of(label: str) -> str:
     return _split(label)[1]
 
 
+def span_tags(type_: str, length: int) -> list[str]:
+    """Those of one span in BIO."""
+    return ["BI"[x > 0] + (type_ and f"-{type_}") for x in range(length)]
+
+
 def is_span_label(label: str) -> bool:
     return label == "O" or has_prefix(label)
 
@@ -337,6 +342,13 @@ def check_spelling(labels: Iterable[str]) -> None:
     if misspelt := [x for x in labels if not has_prefix(x) and _MISSPELT.fullmatch(x)]:
         expected = "a prefix (B, I, E, S, M, L or U), a hyphen and a type, as in 'B-PER'"
         raise LabelError(f"cannot read {listed(misspelt)}: expected {expected}", misspelt)
+
+
+def check_prefixes(labels: Collection[str]) -> None:
+    """Among span labels, the likes of ``PER`` or ``NOUN`` would act as ``O``."""
+    if marks_spans(labels) and (plain := plain_labels(labels)):
+        cause = f"expected a prefix on {listed(plain)}, as the other tags have"
+        raise LabelError(f"{cause}; add it, or name a tag that stands for O with `outside=`", plain)
 
 
 def misfits(labels: Iterable[str], scheme: str) -> list[str]:

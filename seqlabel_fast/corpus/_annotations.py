@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from ._document import Document, Record
-from ._names import TEXT, matching
+from ._names import LIST, TEXT, matching
 from ._reading import Column, Need, Reading
 from ._records import SURROGATE, key_of
 from ._source import CorpusError, shown
@@ -19,7 +19,7 @@ _EDGE = r"(char_?)?({})(_?(offset|pos|position|idx|index|char|ix))?"
 _EDGES = [("start", _EDGE.format("start|begin")), ("end", _EDGE.format("end|stop"))]
 _PAIR = "span|offsets?|pos|position|range|char_span"
 # A list with such a name is meant to hold spans, though it is empty or malformed.
-_USUAL = re.compile(r"(input_|gold_)?(labels?|spans|entities|ents|annotations)|pred\w*")
+_USUAL = re.compile(r"(input_|gold_)?(labels?|spans|entities|ents|annotations?)|pred\w*")
 _OTHER = re.compile(r"(input_)*(tokens|words|sents|sentences|relations)")  # with offsets too
 _UPLOAD = re.compile(r"(/data/(upload|local-files)/|(s3|gs|azure-blob)://)\S.*|https?://\S+\.txt")
 _EXAMPLE = '[0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}'
@@ -80,8 +80,9 @@ def span_records(
             elif record.get("answer") in ("reject", "ignore"):
                 sides = []
                 reading.leave_out(place, "texts left out, since their answer is not 'accept'")
-            else:
-                sides = [_spans(reading, place, record.get(key))]
+            else:  # Until a record has spans, a cell that could not be read may hold some.
+                unread = (x for x in map(record.get, keys) if isinstance(x, str) and LIST.match(x))
+                sides = [_spans(reading, place, record.get(key) if key else next(unread, None))]
             if sides and need is Need.PREDICTIONS:
                 sides.append(_spans(reading, place, record.get(predicted)))
             others = {x: record[x] for x in record if x not in (text_key, key, "tokens")}
@@ -188,7 +189,7 @@ def _spans(reading: Reading, place: str, items: Any) -> list[Written]:
             Written(place, start, end, type_, quote)
             for type_, quotes in items.items()
             for quote, pairs in (quotes if isinstance(quotes, dict) else {None: quotes}).items()
-            for start, end in pairs
+            for start, end in pairs or ()
         ]
     if not isinstance(items, list | None):
         raise CorpusError(f"{place}: expected a list of spans, got {shown(items)}")
@@ -216,6 +217,8 @@ def _span(place: str, item: Any) -> Written | None:
         return Written(place, *item) if len(item) == 3 else None
     if not isinstance(item, dict):
         return None
+    if isinstance(points := item.get("points"), list) and list(map(type, points)) == [dict]:
+        item = item | points[0]  # as DataTurks writes
     keys = tuple(item)
     offsets = [item[key] for edge in _EDGES for key in matching(keys, *edge)[:1]]
     offsets = offsets or next((item[x] for x in matching(keys, _PAIR) if _is_pair(item[x])), [])
@@ -232,10 +235,11 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, list | tuple) and list(map(type, value)) == [int, int]
 
 
-def _is_by_type(value: dict[Any, Any]) -> bool:
-    """As in ``{"name": {"Mira": [[0, 3]]}}``, or the same with no quotes."""
+def _is_by_type(value: dict[Any, Any], least: int = 0) -> bool:
+    """As in ``{"name": {"Mira": [[0, 3]]}}``, or with no quotes. Arrow adds others as nulls."""
     lists = [x for y in value.values() for x in (y.values() if isinstance(y, dict) else [y])]
-    return all(isinstance(x, list) and all(map(_is_pair, x)) for x in lists)
+    lists = [x for x in lists if x is not None]
+    return len(lists) >= least and all(type(x) is list and all(map(_is_pair, x)) for x in lists)
 
 
 def _span_keys(record: Record) -> set[str]:
@@ -244,7 +248,7 @@ def _span_keys(record: Record) -> set[str]:
 
 def _holds_spans(key: str, value: Any) -> bool:
     if isinstance(value, dict):
-        return any(value.values()) and _is_by_type(value)
+        return any(value.values()) and _is_by_type(value, least=1)
     if not isinstance(value, list) or not value or _OTHER.fullmatch(key):
         return False
     if _USUAL.fullmatch(key):

@@ -127,8 +127,8 @@ class Document:
         for tags, side in zip(columns, sides, strict=True):
             for start, end, type_ in side:
                 first, stop = bisect_left(starts, start), bisect_left(starts, end)
-                tags[first:stop] = [f"{'BI'[x > first]}-{type_}" for x in range(first, stop)]
-        firsts = [x for x in firsts if not any(tags[x].startswith("I-") for tags in columns)]
+                tags[first:stop] = schemes.span_tags(type_, stop - first)
+        firsts = [x for x in firsts if not any(tags[x].startswith("I") for tags in columns)]
         for first, stop in pairwise([*firsts, len(words)]):
             gold, predicted, *_ = *(tags[first:stop] for tags in columns), None
             lines = [self.line] * (stop - first)
@@ -143,7 +143,7 @@ def _entities(spans: Iterable[Any], text: str) -> tuple[Entity, ...]:
             entity = Entity(index(start), index(end), type_)
         except (TypeError, ValueError):
             raise TypeError(f"expected a span as (start, end, type), got {span!r:.60}") from None
-        if not (0 <= start < end <= len(text) and isinstance(type_, str) and type_):
+        if not (0 <= start < end <= len(text) and isinstance(type_, str)):
             cause = f"expected a span with a type and 0 <= start < end <= {len(text)}"
             raise ValueError(f"{cause}, the text's length, got {span!r:.60}")
         found[entity] = None

@@ -48,6 +48,7 @@ def _json(reading: Reading) -> Items:
 
 
 def _parquet(reading: Reading) -> Items:
+    reading.head = []  # it has no lines for a refusal to point at
     return _by_shape(reading, _records.parquet_items(reading, reading.features))
 
 

@@ -16,7 +16,7 @@ PREDICTED = ("predicted", r"(pred(icted|ictions?)?|guess(ed)?)([ _-].*)?|\w+[ _-
 _ID = "[ _.-]?(id|idx|index|no|nr|num|number|#)?"
 SENTENCE, DOCUMENT = f"sent(ence)?{_ID}", f"doc(ument)?{_ID}"
 # A list or a dict as JSON, Python or NumPy writes it.
-LIST = re.compile(r"""\[\s*(\]|(['"\[{(]|-?\d|np\.).*\])|\{['"].*\]\}+""", re.DOTALL)
+LIST = re.compile(r"""\[\s*(\]|(['"\[{(]|-?\d|np\.).*\])|\{['"].*(\]|\)|None)\}+""", re.DOTALL)
 
 
 @lru_cache(maxsize=1024)

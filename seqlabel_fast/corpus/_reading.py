@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress
 from typing import Any
 
 from seqlabel_fast import schemes
@@ -68,7 +68,8 @@ class Reading(Source):
         self._tags: dict[Any, str] = {}  # by how they are written
         self._first_lines: dict[str, int] = {}
         # Tags that are not checked are raw, unless they are for a model of spans.
-        self._prefix_is_last = None if check or schemes.marks_spans(known) else False
+        self._may_mark_spans = bool(check or schemes.marks_spans(known))
+        self._prefix_is_last = None if self._may_mark_spans else False
         self._losses: dict[str, tuple[str, int]] = {}
 
     def sample(self, splitter: Splitter) -> list[Row]:
@@ -169,6 +170,9 @@ class Reading(Source):
         except KeyError:
             self._learn(columns, lines)
             return self.sentence(lines, tokens, columns, features)
+        seen = self._first_lines
+        if "I" in seen and "O" in seen and "B" not in seen and self._may_mark_spans:
+            tags = [list(accumulate(column, _continued)) for column in tags]
         names = self.feature_names
         rows = [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
         if tags and "" in tags[0]:  # positions with no label
@@ -188,10 +192,7 @@ class Reading(Source):
         try:
             if (tags := self._first_lines) and self.check:
                 self.check(tags)
-                if schemes.marks_spans(tags) and (plain := schemes.plain_labels(tags)):
-                    cause = f"expected a prefix on {schemes.listed(plain)}, as the other tags have"
-                    advice = "add it, or name a tag that stands for O with `outside=`"
-                    raise schemes.LabelError(f"{cause}; {advice}", plain)
+                schemes.check_prefixes(tags)
         except schemes.LabelError as error:
             number = min((tags[tag] for tag in error.labels if tag in tags), default=1)
             raise self.error(number, str(error)) from None
@@ -232,6 +233,8 @@ class Reading(Source):
         if not schemes.is_visible(tag) or (len(tag) > 2 and tag[0] == tag[-1] == '"'):
             cause = f"expected a tag of visible characters without quotes, got {shown(written)}"
             raise self.error(number, cause)
+        if ", " in tag and LIST.fullmatch(tag):
+            raise self.error(number, f"expected one tag, got the list {shown(tag)}; see `format=`")
         if " " in tag and (tag.startswith("O ") or any(map(is_label, tag.split()[1:]))):
             cause = f"expected one tag, got {shown(tag)}; separate the columns alike on every line"
             raise self.error(number, cause)
@@ -242,6 +245,11 @@ def check_spelling(tags: Collection[str]) -> None:
     """Refuse the likes of ``Q-PER`` and ``B-`` among span labels. Plain tags may be anything."""
     if schemes.marks_spans(tags):
         schemes.check_spelling(tags)
+
+
+def _continued(previous: str, tag: str) -> str:
+    """Korean corpora give the type only once, as in ``B_PS I``."""
+    return tag + previous[1:] if tag == "I" and previous[:2] in ("B-", "B_", "I-", "I_") else tag
 
 
 def names_by_id(labels: Sequence[str] | Mapping[Any, Any]) -> dict[str, str]:

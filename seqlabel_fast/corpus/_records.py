@@ -25,7 +25,12 @@ _OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _PAIR = re.compile(rf"\s*(\[\s*)?\[\s*({_STRING}\s*,\s*(\{{|\[\s*[\[{{\]])|\[\s*{_STRING}\s*[,\]])")
 # A first line that is no whole record. A pair of lists begins as an array of pairs does.
 _ARRAY = re.compile(rf"\s*(\[\s*(\{{|\]|\[\s*({_STRING}\s*,\s*[\[{{]|\[|$)|$)|\{{\s*$)")
-_ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*'|(?<!\w)-?[0-9]+", re.DOTALL)
+_QUOTED = rf"{_STRING}|'(?:[^'\\]|\\.)*'"
+_ITEM = re.compile(rf"{_QUOTED}|(?<!\w)-?[0-9]+", re.DOTALL)
+# The end of a value and any gap where a comma belongs; or NumPy's wrapping of a value.
+_NUMPY = re.compile(
+    rf"({_QUOTED}|[\d\])}}])(\s+(?=[-\w'\"\[({{]))?|(?:array|np\.\w+)(?=\()|,\s*dtype=[^)]*"
+)
 _BETWEEN = re.compile(r"[\s,:]*")
 _TOKEN_KEYS: tuple[str, ...] = (*_names.TOKEN, "sentences?")
 _GOLD_KEYS: tuple[str, ...] = ("tags", _names.GOLD, f"{_names.TAG}|{_names.TASK}")
@@ -92,9 +97,11 @@ def table_items(source: Source, splitter: Splitter, header: list[str] | None, wi
 def table_of_records(reading: Reading) -> Items | None:
     """The rows of a table that has a whole sentence or text in each."""
     splitter, lines = reading.splitter, reading.first_lines
-    if not reading.options.delimiter and mostly("\t" in line for line in lines):
-        # Lists are written by a library, which quotes. Among words a lone quote is a token.
-        splitter = Splitter("\t", splitter.quoted or any(re.search(r'\t"?\[', x) for x in lines))
+    # Lists are written by a library, which quotes. Among words a lone quote is a token.
+    has_lists = any(re.search(r"""\t"?(\[|\{['"])""", line) for line in lines)
+    is_tabbed = mostly("\t" in line for line in lines) or (has_lists and "\t" in lines[0])
+    if is_tabbed and not reading.options.delimiter:
+        splitter = Splitter("\t", splitter.quoted or has_lists)
     if splitter.delimiter == " " or not (rows := [x for *_, x in reading.sample(splitter)]):
         return None
     first, width = rows[0], max(map(len, rows))
@@ -169,14 +176,22 @@ def with_lists(records: Items) -> Items:
     lists = [key for key, cells in columns.items() if _are_lists(cells)]
     read, keys = (_literal, lists) if lists else (words, _joined_columns(columns))
     for number, record in records:
-        record = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in record.items()}
+        record = {key: _plain(x) for key, x in record.items()}
         for key, cell in record.items():
             if key in keys and isinstance(cell, str):
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    record[key] = read(cell)
-            elif isinstance(cell, tuple):
-                record[key] = list(cell)
+                    record[key] = _plain(read(cell))
         yield number, record
+
+
+def _plain(value: Any) -> Any:
+    """With lists for arrays and tuples, at any depth."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _plain(x) for key, x in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    return list(value if value and isinstance(value[0], str | int) else map(_plain, value))
 
 
 def _are_lists(cells: Sequence[Any]) -> bool:
@@ -205,7 +220,7 @@ def _literal(cell: str) -> Any:
     if re.fullmatch(r"\[([\s,)]|np\.\w+\()*\]", _ITEM.sub("", cell)):
         items = _ITEM.findall(cell)
         return [x[1:-1] if x[0] == "'" and "\\" not in x else ast.literal_eval(x) for x in items]
-    return ast.literal_eval(cell)
+    return ast.literal_eval(_NUMPY.sub(lambda x: (x[1] or "") + "," * bool(x[2]), cell))
 
 
 def holds_tokens(reading: Reading, record: Record) -> bool:

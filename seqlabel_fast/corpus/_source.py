@@ -25,6 +25,7 @@ WORD = re.compile(f"[^{BLANKS}]+")
 words = WORD.findall
 EXCEL_LINE = re.compile(r'"?sep=(.)"?[,;]*')
 HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
+_QUOTED_TEXT = re.compile(r'(^|[,;\t])"([^,;\t][^\t]*)?$')  # a cell that takes more lines
 _HEAD_CHARACTERS = 1 << 20
 _MAX_LINE_BYTES = 16 << 20
 _MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
@@ -72,7 +73,15 @@ class Source:
 
     @cached_property
     def head(self) -> list[Line]:
-        return self.peek(HEAD_ROWS, lambda line: line.strip(BLANKS) and line[0] != "#")
+        is_open, is_table = False, self.suffix in (".csv", ".tsv")
+
+        def ends_row(line: str) -> bool:
+            nonlocal is_open
+            if is_table and line.count('"') % 2:
+                is_open = not is_open and bool(_QUOTED_TEXT.search(line))
+            return not is_open and bool(line.strip(BLANKS)) and line[0] != "#"
+
+        return self.peek(HEAD_ROWS, ends_row)
 
     def error(self, number: int, cause: str) -> CorpusError:
         return CorpusError(f"{self.name}:{number}: {cause}")

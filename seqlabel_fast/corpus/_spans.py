@@ -176,6 +176,8 @@ class _Offsets:
             type_ = others[0] if len(others) == 1 else others
         if type(type_) is int:
             type_ = (self.reading.labels or {}).get(str(type_), type_)
+        if type_ == "" and self.unit == EXACT:  # from tags that are a prefix alone
+            return ""
         if not isinstance(type_, str) or not schemes.is_visible(type_.strip()):
             advice = "; name integer types with `labels=`" if type(type_) is int else ""
             raise CorpusError(f"{span.place}: expected a span's type, got {shown(type_)}{advice}")

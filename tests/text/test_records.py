@@ -121,3 +121,45 @@ def test_a_space_after_each_separator_does_not_shift_the_offsets():
     assert read("id, text, label\n1, Bo left,\"[[0, 2, 'PER']]\"\n") == [
         (["Bo", "left"], ["B-PER", "O"])
     ]
+
+
+SPANS = {
+    "objects": [{"name": "Bo", "span": [0, 2], "type": "PER"}] * 2,
+    "map": {"PER": {"Bo": [[0, 1]]}},
+    "DataTurks": [{"label": ["PER"], "points": [{"start": 0, "end": 1, "text": "Bo"}]}],
+}
+
+
+@pytest.mark.parametrize("spans", SPANS.values(), ids=SPANS)
+@pytest.mark.parametrize("text", ['Bo said "no"', "Bo" + "\nand so, on" * 150])
+def test_spans_come_back_from_whatever_pandas_makes_of_them(tmp_path, spans, text):
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    none = {"LOC": {"Rome": []}} if isinstance(spans, dict) else []
+    frame = pandas.DataFrame({"text": [text, "Hi"], "entities": [spans, none]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    arrays = pandas.read_parquet(tmp_path / "a.parquet")
+    frame.to_csv(tmp_path / "a.tsv", sep="\t")
+    arrays.to_csv(tmp_path / "a.csv", index=False)
+    for source in arrays, *tmp_path.iterdir():
+        found = [(x.text, x.spans) for x in Reader().read_documents(source)]
+        assert found == [(text, ((0, 2, "PER"),)), ("Hi", ())]
+    with pytest.raises(CorpusError, match="expected a list of spans such as 'other'"):
+        list(Reader(tag_column="other").read(tmp_path / "a.parquet"))
+
+
+def test_a_list_that_cannot_be_read_is_neither_no_spans_nor_a_tag():
+    with pytest.raises(CorpusError, match=":3: expected a list of spans"):
+        read('text,label\nHi,[]\nBo,"[(0, 2, PER)]"\n')
+    with pytest.raises(CorpusError, match=":2: expected one tag, got the list"):
+        read('text,label\nBo,"[[0, 2, 1]]"\n', format="columns")
+
+
+def test_a_map_of_nulls_holds_no_spans():
+    record = {"text": "Bo", "label": [[0, 2, "X"]], "meta": {"by": {"name": None}}}
+    assert pairs(Reader().read([record])) == [(["Bo"], ["B-X"])]
+
+
+def test_a_bare_i_takes_the_type_before_it():
+    assert read("a B_PS\nb I\nc I\nd O\n")[0][1] == ["B_PS", "I_PS", "I_PS", "O"]
+    assert read("a B\nb I\nc O\n")[0][1] == ["B", "I", "O"]
