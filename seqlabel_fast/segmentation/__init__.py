@@ -11,6 +11,7 @@ from seqlabel_fast.segmentation._rarity import is_identifier as is_identifier
 from seqlabel_fast.segmentation._segmenter import Segmenter
 from seqlabel_fast.segmentation._spans import into_characters as into_characters
 from seqlabel_fast.segmentation._spans import reaching as reaching
+from seqlabel_fast.segmentation._spans import running_on as running_on
 from seqlabel_fast.segmentation._spans import tags_of as tags_of
 
 # The other names serve this library's own packages.

@@ -8,7 +8,7 @@ from itertools import accumulate, chain, pairwise
 
 from seqlabel_fast import schemes
 from seqlabel_fast.segmentation._cutter import Offsets
-from seqlabel_fast.segmentation._learning import MIN_LISTED
+from seqlabel_fast.segmentation._learning import MIN_LISTED, Corpus
 from seqlabel_fast.segmentation._pieces import RUN, characters, contexts, encodable, endings
 from seqlabel_fast.segmentation._segmenter import Segmenter
 
@@ -33,6 +33,19 @@ def reaching(segmenter: Segmenter, texts: Sequence[str], spans: Sequence[Spans])
         for field, item in _chosen(places, blocked, _MISSED * count):
             segmenter = replace(segmenter, **{field: getattr(segmenter, field) | {item}})
     return segmenter
+
+
+def running_on(segmenter: Segmenter, tokens: Corpus, tags: Corpus) -> Segmenter:
+    """With no sentence ending at a stop that is a token inside spans, as in ``Dr . Weiss``."""
+    words = Counter(
+        endings(text := encodable(row[at - 1] + stop), len(text), len(text))[1]
+        for row, marks in zip(tokens, tags, strict=True)
+        for at, stop in enumerate(row[1:-1], 1)
+        if stop in (".", "!") and schemes.continues(marks[at], marks[at + 1])
+    )
+    usual = Segmenter().whole_words
+    found = {x for x, n in words.items() if x and (n >= MIN_LISTED or x in usual)}
+    return replace(segmenter, runs_on=segmenter.runs_on | found)
 
 
 def _words(
@@ -109,7 +122,7 @@ def tags_of(tokens: Sequence[Offsets], spans: Spans) -> list[str]:
     for start, end, type_ in spans:
         first = max(stop, bisect_right(tokens, start, key=lambda token: token[1]))
         stop = max(first, bisect_left(tokens, (end,)))
-        tags[first:stop] = [f"{'BI'[x > first]}-{type_}" for x in range(first, stop)]
+        tags[first:stop] = schemes.span_tags(type_, stop - first)
     return tags
 
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from seqlabel_fast.corpus import Document
+from seqlabel_fast.corpus import Document, Reader
 from seqlabel_fast.scoring import score_spans
 from seqlabel_fast.segmentation import Segmenter, reaching
 from seqlabel_fast.taggers import Tagger, train
+from seqlabel_fast.taggers._training.development import hold_out_documents
+from seqlabel_fast.taggers._training.sources import collect
 
 NAMES = ["Zorbin", "Maltek", "Quenal", "Trivan", "Olmax", "Berisol"]
 TEMPLATES = {
@@ -124,3 +126,56 @@ def test_spans_that_tags_cannot_hold_are_refused():
         train([Document("New York", [(0, 8, "X"), (4, 8, "Y")])])
     with pytest.raises(ValueError, match="IO would merge"):
         train([Document("Ana Bo", [(0, 3, "X"), (4, 6, "X")])], scheme="IO")
+
+
+def trained(corpus, **options):
+    return train(corpus, model="crf", epochs=3, progress=False, **options)
+
+
+def test_spans_may_have_no_type(tmp_path, seqlabel):
+    (tmp_path / "gold.txt").write_text("北京 B\n大学 I\n很好 O\n\n" * 12)
+    (document, *_) = Reader().read_documents(tmp_path / "gold.txt")
+    assert next(document.sentences()).tags == ["B", "I", "O"]
+    assert trained(tmp_path / "gold.txt", out=tmp_path / "m").labels == ("B", "I", "O")
+    (tmp_path / "a.jsonl").write_text('{"text": "北京大学很好", "label": [[0, 4, "X"]]}')
+    assert "\tB-X\tB\n" in seqlabel("tag", tmp_path / "m", tmp_path / "a.jsonl").out
+    seqlabel("annotate", tmp_path / "m", tmp_path / "a.jsonl", "--output", tmp_path / "b.jsonl")
+    assert json.loads(seqlabel("score", tmp_path / "b.jsonl", "--json").out)["found"] == 1
+
+
+@pytest.mark.filterwarnings("error:repaired")
+@pytest.mark.parametrize(
+    ("tags", "scheme"), [("B_X I_X O", None), ("B-X E-X O", None), ("X X O", "IO")]
+)
+def test_texts_get_the_tags_of_the_sentences_beside_them(tags, scheme):
+    texts = list(documents("[{name} {name}] left", 4))
+    corpus = [(["Ana", "Li", "left"], tags.split()), *texts]
+    assert set(trained(corpus, dev=texts, scheme=scheme).labels) == set(tags.split())
+
+
+def test_plain_tags_beside_spans_and_texts_with_no_span_are_refused():
+    with pytest.raises(ValueError, match="expected a prefix on 'NOUN'"):
+        trained([(["dogs"], ["NOUN"]), *documents("[{name}] left", 2)])
+    with pytest.raises(ValueError, match="expected spans to learn from"):
+        trained([Document("Nobody came")])
+
+
+def test_a_text_may_come_with_a_list_of_spans_that_hold_spaces():
+    pairs = [("So Ana left", [(2, 7, "X")])] * 12
+    assert delivered(trained(pairs), [Document("So Ana left", [(3, 6, "X")])]) == 1
+    assert collect([Document(*pairs[0])], "training").documents[0].spans == ((3, 6, "X"),)
+
+
+def test_one_long_text_is_neither_held_out_nor_scored_by_a_scrap():
+    short = list(documents("[{name}] left.", 10))
+    for at in range(10):
+        texts = [*short[:at], Document("Ana left. " * 300, [(0, 3, "X")]), *short[at + 1 :]]
+        assert hold_out_documents(collect(texts, "training"))[1] is None
+
+
+def test_no_sentence_ends_at_a_stop_that_a_corpus_has_inside_its_spans():
+    corpus = [(["Hr", ".", x, "ging", "."], ["B-X", "I-X", "I-X", "O", "O"]) for x in NAMES]
+    rare = (["Qx", ".", "Li"], ["B-X", "I-X", "I-X"])
+    tagger = trained([*corpus, rare])
+    assert tagger.segmenter.runs_on == {"hr."}
+    assert delivered(tagger, [Document("Hr. Olmax ging.", [(0, 9, "X")])]) == 1

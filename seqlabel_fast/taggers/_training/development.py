@@ -15,10 +15,11 @@ _UNPARTED_LENGTH = 1000  # a file without breaks would be one sentence, and one 
 
 
 def hold_out_documents(examples: Examples) -> tuple[Examples, Examples | None]:
-    """Before anything is learnt from their spans. Where they are few, `hold_out` does it later."""
+    """Before anything is learnt from their spans. If they are few or uneven, `hold_out` does it."""
     documents = examples.documents
     held = _held([{x.type for x in document.spans} for document in documents], bool)
-    if not held or examples.tokens:
+    size, total = (sum(len(x.text) for x in y) for y in ([documents[x] for x in held], documents))
+    if examples.tokens or not total / _HELD_OUT**2 < size < total / 2:
         return examples, None
     kept = [documents[x] for x in sorted(set(range(len(documents))).difference(held))]
     return Examples([], [], documents=kept), Examples(
@@ -91,7 +92,7 @@ def repair_development(
             f"but only the {'training' if spec.has_features else 'development'} ones have any"
         )
     documents = examples.documents if spec.scheme and not examples.tokens else ()
-    examples = examples.cut(spec.segmenter(), development_scheme(spec) or "BIO")
+    examples = examples.cut(spec.segmenter(), development_scheme(spec) or "BIO", spec.labels)
     check_spelt_alike(examples.labels(), spec.labels, "the development", "the model")
     if scheme := development_scheme(spec):
         try:

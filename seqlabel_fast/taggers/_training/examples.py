@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
 from seqlabel_fast.corpus import Document
-from seqlabel_fast.segmentation import KNOWN_CLITICS, Segmenter, into_characters, reaching, tags_of
+from seqlabel_fast.segmentation import (
+    KNOWN_CLITICS,
+    Segmenter,
+    into_characters,
+    reaching,
+    running_on,
+    tags_of,
+)
 
 from .._features import Features, features_of
 from .._models import MAX_LABELS, Model, Spec, architecture_of
@@ -28,15 +35,23 @@ class Examples(NamedTuple):
     feature_columns: tuple[str, ...] = ()  # of the file that those were read from, if any
     documents: Sequence[Document] = ()  # raw texts with spans, which `cut` makes sentences of
 
-    def cut(self, segmenter: Segmenter, scheme: str | None) -> "Examples":
-        """With the documents' sentences, as `annotate` would cut them. Plain tags are types."""
+    def cut(
+        self, segmenter: Segmenter, scheme: str | None, known: Sequence[str] = ()
+    ) -> "Examples":
+        """With the documents' sentences, as `annotate` would cut them. Plain tags are types.
+
+        Their tags are spelt as the `known` labels are.
+        """
         tokens, tags = list(self.tokens), list(self.tags)
+        is_bare = scheme is None or (scheme == "IO" and schemes.are_bare_types(known))
+        mark = "_" if any(schemes.has_prefix(x) and x[1:2] == "_" for x in known) else "-"
         cuts = segmenter.cut([x.text for x in self.documents]).to_lists()
         for document, sentences in zip(self.documents, cuts, strict=True):
             marks = iter(tags_of(list(chain(*sentences)), document.spans))
             for sentence in sentences:
                 tokens.append([document.text[start:end] for start, end in sentence])
-                tags.append(_in_scheme([next(marks) for _ in sentence], scheme))
+                own = _in_scheme([next(marks) for _ in sentence], scheme or "BIO")
+                tags.append([x[2:] or x if is_bare else x.replace("-", mark, 1) for x in own])
         return self._replace(tokens=tokens, tags=tags, documents=())
 
     def select(self, indices: Sequence[int]) -> "Examples":
@@ -82,9 +97,7 @@ class Examples(NamedTuple):
         return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
 
 
-def _in_scheme(tags: list[str], scheme: str | None) -> list[str]:
-    if scheme is None:
-        return [tag[2:] or tag for tag in tags]
+def _in_scheme(tags: list[str], scheme: str) -> list[str]:
     converted = schemes.convert(tags, scheme)
     if scheme == "IO" and len(schemes.spans(converted)) < len(schemes.spans(tags)):
         raise ValueError(
@@ -112,7 +125,10 @@ def repair(
     known = initial.labels if initial else ()
     segmenter = _segmenter(examples, characters, initial)
     if examples.documents:
-        examples = examples.cut(segmenter, (initial.scheme if initial else scheme) or "BIO")
+        own, named = examples.labels(), initial.scheme if initial else scheme
+        if not (named or raw) and (found := schemes.detect_scheme(own)) != "IO":
+            named = found
+        examples = examples.cut(segmenter, named or "BIO", own or known)
     by_character = characters or examples.are_characters()
     _check_no_gold_feature(examples)
     if initial is not None:
@@ -123,6 +139,7 @@ def repair(
         _check_labels(examples.labels(), known, scheme)
     scheme = schemes.LabelSet.resolve(known + examples.labels(), scheme, raw=raw).scheme
     if scheme is not None:
+        schemes.check_prefixes(schemes.with_prefixes(examples.labels(), scheme))
         examples = examples.made_legal(scheme, "training")
     if characters:
         examples = examples.in_characters(scheme)
@@ -176,6 +193,7 @@ def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Se
         if old:
             clitics = segmenter.clitics | (old.clitics & KNOWN_CLITICS)
             segmenter = replace(old, whole_words=segmenter.whole_words, clitics=clitics)
+    segmenter = running_on(segmenter, examples.tokens, examples.tags)
     return reaching(segmenter, [x.text for x in documents], [x.spans for x in documents])
 
 

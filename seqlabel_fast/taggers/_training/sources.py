@@ -24,7 +24,7 @@ def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
     all_may_be_rows = True
     for number, pair in enumerate(_pairs(source, role, raw), 1):
         if isinstance(pair, Document):
-            documents += [pair.flat()] if pair.text.strip() else []
+            documents += [_trimmed(pair).flat()] if pair.text.strip() else []
             continue
         tokens, features, tags = _parts(pair, f"{role} sentence {number}")
         all_may_be_rows = all_may_be_rows and isinstance(pair, list) and _are_rows(pair, tuple)
@@ -47,6 +47,8 @@ def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
                 )
     if not (examples.tokens or documents):
         raise ValueError(f"expected {role} sentences, but there are none")
+    if role == "training" and not (examples.tokens or any(x.spans for x in documents)):
+        raise ValueError("expected spans to learn from, but the training texts have none")
     if described and documents:
         raise TypeError(f"expected features for all {role} sentences, but raw texts have none")
     # Two words with their tags have the shape of two tokens and two tags.
@@ -83,10 +85,23 @@ def _pairs(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
             )
 
 
+def _trimmed(document: Document) -> Document:
+    """As a `Reader` leaves it, with no white space at the edges of its spans."""
+    texts = (document.text[start:end] for start, end, _ in document.spans)
+    return (
+        document
+        if all(x == x.strip() for x in texts)
+        else next(Reader().read_documents([document]))
+    )
+
+
 def _is_record(item: Any) -> bool:
-    """A dict, or a text with a dict of its annotations."""
-    is_pair = isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)
-    return isinstance(item[1] if is_pair else item, Mapping)
+    """A dict, or a text with a dict of its annotations or a list of its spans."""
+    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+        item = item[1]
+        if isinstance(item, tuple | list):
+            return all(isinstance(x, Mapping | tuple | list) for x in item)
+    return isinstance(item, Mapping)
 
 
 def _tokens_of(sentence: Sentence, name: str) -> list[str] | list[Entries]:
