@@ -179,3 +179,10 @@ def test_no_sentence_ends_at_a_stop_that_a_corpus_has_inside_its_spans():
     tagger = trained([*corpus, rare])
     assert tagger.segmenter.runs_on == {"hr."}
     assert delivered(tagger, [Document("Hr. Olmax ging.", [(0, 9, "X")])]) == 1
+
+
+def test_a_model_of_korean_morphemes_finds_entities_inside_words():
+    tokens = ["한석규", "는", "사진", "을", "찍", "었다"]
+    tagger = trained([(tokens, ["B-X", *"OOOOO"])] * 12)
+    assert tagger.tag([tokens]) == [["B-X", *"OOOOO"]]
+    assert delivered(tagger, [Document("한석규는 사진을 찍었다", [(0, 3, "X")])]) == 1

@@ -187,6 +187,8 @@ def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Se
         segmenter = Segmenter(unit="characters", keeps_spaces=not examples.tokens)
     elif initial and old and not initial.is_from_0_1:  # it learnt from more text
         segmenter = old
+    elif not (old or examples.features) and _are_morphemes(examples):
+        segmenter = Segmenter(unit="characters")  # which the model then learns as well
     else:
         given = [[x.text[a:b] for a, b in row] for x in documents for row in x.tokens or ()]
         segmenter = Segmenter.learn(examples.tokens + given)
@@ -195,6 +197,12 @@ def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Se
             segmenter = replace(old, whole_words=segmenter.whole_words, clitics=clitics)
     segmenter = running_on(segmenter, examples.tokens, examples.tags)
     return reaching(segmenter, [x.text for x in documents], [x.spans for x in documents])
+
+
+def _are_morphemes(examples: Examples) -> bool:
+    """Korean writes these particles as part of the word before them, where no rule finds them."""
+    particles = sum(x in ("을", "를", "는") for x in chain(*examples.tokens))
+    return 100 * particles > sum(map(len, examples.tokens)) and not examples.are_characters()
 
 
 def is_unspaced(examples: Examples, spec: Spec) -> bool:
