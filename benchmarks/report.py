@@ -1,4 +1,4 @@
-"""A run in files. Its page has the targets, the peers' wins, and then each suite's tables."""
+"""A run in files. Its page has the peers' wins, and then each suite's tables."""
 
 import math
 from argparse import Namespace
@@ -55,7 +55,7 @@ def page(run: Run, chart: str = "") -> str:
         f"Measured by:\n\n    {' '.join(run.command.splitlines())}",
         "**A quick run: its few samples prove nothing about speed.**" * run.quick,
         chart and f"![How many times faster than each peer, by shape]({quote(chart)})",
-        verdict(run),
+        *_losses(run),
         _LEGEND,
         *sections(run),
     ]
@@ -74,6 +74,11 @@ def verdict(run: Run) -> str:
         header = ["Target", "Goal", "Measured, worst to best", "Result"]
         note = f"The goals are set for {tuned_for}, and each must hold on every shape."
         parts += ["## Targets", note, table(header, targets, text_columns=len(header))]
+    return "\n\n".join([*parts, *_losses(run)])
+
+
+def _losses(run: Run) -> list[str]:
+    parts = []
     if leads := [(row, *each) for row in run.rows for each in row.leads().items()]:
         wins = [[r.title, _place(r), peer, ratio(1 / lead)] for r, peer, lead in leads if lead < 1]
         listed = table(["Call", "At", "Peer", "Faster or smaller by"], wins, text_columns=3)
@@ -82,7 +87,7 @@ def verdict(run: Run) -> str:
     absent = [(k, why) for row in run.rows for k, why in row.missing.items() if ":" in why]
     if lines := dict.fromkeys(f"- {label}: {escape(why)}" for label, why in absent):
         parts += ["## Not measured", "\n".join(lines)]
-    return "\n\n".join(parts)
+    return parts
 
 
 def figures_by_target(run: Run) -> dict[Target, dict[str, float]]:

@@ -188,15 +188,18 @@ def test_meta_learning(backend):
 
 
 @pytest.mark.parametrize(
-    ("query", "dtype"), [("loss", torch.float64), ("weighted_loss", torch.float32)], ids=str
+    ("query", "dtype", "penalty"),
+    # Sines would magnify the float32 rounding of the first gradient 250 times, on any backend.
+    [("loss", torch.float64, torch.sin), ("weighted_loss", torch.float32, torch.square)],
+    ids=["float64", "float32"],
 )
-def test_the_third_derivative(backend, query, dtype):
+def test_the_third_derivative(backend, query, dtype, penalty):
     def third(problem, ask):
         problem = with_leaves(problem)
         total, leaves = ask(query, problem).value.square().sum(), [*problem.scores.values()]
         for _ in range(3):
             gradients = torch.autograd.grad(total, leaves, create_graph=True)
-            total = sum(gradient.sin().sum() for gradient in gradients)
+            total = sum(penalty(gradient).sum() for gradient in gradients)
         return gradients
 
     problem = seeded(2, 4, 3).map(lambda scores: scores.to(dtype), *SCORES)
