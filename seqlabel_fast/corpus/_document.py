@@ -26,6 +26,7 @@ class Sentence:
         features: with `Reader(feature_columns=...)`, a dict for each token from a column's name
             or number, as a string, to its value there.
         record: the record that the sentence came from.
+        cut_from: the raw text that it was cut from, if any, and its tokens' starts there.
     """
 
     tokens: list[str]
@@ -34,6 +35,7 @@ class Sentence:
     lines: list[int]
     features: list[dict[str, Any]] | None = field(default=None, repr=False)
     record: Record | None = field(default=None, repr=False)
+    cut_from: tuple[str, list[int]] | None = field(default=None, repr=False, compare=False)
 
 
 class Entity(NamedTuple):
@@ -132,7 +134,8 @@ class Document:
         for first, stop in pairwise([*firsts, len(words)]):
             gold, predicted, *_ = *(tags[first:stop] for tags in columns), None
             lines = [self.line] * (stop - first)
-            yield Sentence(words[first:stop], gold, predicted, lines, record=record)
+            place = self.text, starts[first:stop]
+            yield Sentence(words[first:stop], gold, predicted, lines, None, record, place)
 
 
 def _entities(spans: Iterable[Any], text: str) -> tuple[Entity, ...]:

@@ -6,6 +6,7 @@ all that differ from it only in letters that no rule names.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,7 +32,9 @@ Splitter = Callable[[str], Iterable[str]]
 Indices = NDArray[np.int64]
 
 # What is known of a character. Two that are both JOINING share a token, and two LONE ones never do.
-_TRIED, _VISIBLE, _JOINING, _LONE, _LETTER, _STOP, _BREAK = (np.uint8(1 << x) for x in range(7))
+_TRIED, _VISIBLE, _JOINING, _LONE, _LETTER, _STOP, _OPENING, _BREAK = 1 << np.arange(
+    8, dtype=np.uint8
+)
 _BETWEEN = "\n\n"  # around each text
 # Unicode ends a sentence at every line break. After a line of such a length, a lone one is more
 # likely to be where a book or an e-mail was wrapped.
@@ -148,6 +151,7 @@ class Cutter(dict[str, bytes]):
             | _JOINING * is_joining
             | _LONE * is_lone
             | _LETTER * (x.isalpha() and len(library().graphemes(f"a{x}", True)) == 2)
+            | _OPENING * (unicodedata.category(x) in ("Ps", "Pi"))
             | _STOP * (len(library().unicode_sentences(f"a{x} A")) == 2)
         )
 
@@ -221,6 +225,9 @@ def _after_stops(
     for after in (following[x : x + _AT_ONCE] for x in range(0, len(following), _AT_ONCE)):
         places = _distinct(_ranges(letters[after - 1], letters[after] + 1))
         shown = np.where(traits[places] & _VISIBLE, codes[places], ord(" ")).astype("<u4")
+        # Unicode would leave the bracket of 。《 with the sentence before.
+        (at,) = (traits[places] & _OPENING).nonzero()
+        shown[at[traits[places[at] + 1] & _LETTER > 0]] = ord("*")
         near = lines[slice(*lines.searchsorted(places[[0, -1]]))]
         shown[(at := places.searchsorted(near))[places[at] == near]] = ord("\n")
         is_kept = np.ones(len(shown), bool)

@@ -33,7 +33,8 @@ def run_of(*rows):
 
 
 def page(*rows):
-    return report.page(run_of(*rows)).replace(TIMES, "x")
+    run = run_of(*rows)
+    return (report.verdict(run) + report.page(run)).replace(TIMES, "x")
 
 
 @pytest.fixture

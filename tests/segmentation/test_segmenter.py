@@ -38,6 +38,8 @@ def cut(text, segmenter=None, **functions):
         (f"Jose\u0301{FAMILY}🇳🇴🇮🇹", f"Jose\u0301 {FAMILY} 🇳🇴 🇮🇹"),
         ("\ufeffRome\u200e\xa0and\u3000Oslo \ud83d", "Rome and Oslo \ud83d"),
         ("Rome\r\noslo\n\n***\nU.S.\nItaly", "Rome | oslo | *** | U.S. | Italy"),
+        ("走了。《周礼》好。“去。”他", "走 了 。 | 《 周 礼 》 好 。 | “ 去 。 ” | 他"),
+        ("„Geh.“ Er (ging).", "„ Geh . “ | Er ( ging ) ."),
         ('"Go." He went.', '" Go . " | He went .'),
     ],
 )

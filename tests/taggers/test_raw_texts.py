@@ -63,6 +63,15 @@ def test_development_spans_decide_no_cut(tmp_path, seqlabel):
         assert scores["f1"] == pytest.approx(delivered(tagger, dev))
 
 
+@pytest.mark.parametrize("name", ["full stop", "hyphen"])
+def test_sentences_that_a_reader_cut_at_gold_edges_train_as_their_texts_do(name):
+    corpus, options = list(documents(TEMPLATES[name])), {"model": "crf", "progress": False}
+    whole = train(corpus, scheme="BIOES", epochs=1, **options)
+    cut = train(Reader(scheme="BIOES").read(corpus), epochs=1, **options)
+    assert (cut.labels, cut.segmenter) == (whole.labels, whole.segmenter)
+    assert cut.annotate([corpus[0].text]) == whole.annotate([corpus[0].text])
+
+
 def learnt(corpus):
     return reaching(Segmenter(), [x.text for x in corpus], [x.spans for x in corpus])
 

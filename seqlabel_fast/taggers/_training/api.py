@@ -218,7 +218,8 @@ def _with_both_cuts(
     """The model also learns the sentences as `annotate` cuts them, and is scored by that."""
     spec = network.spec
     scheme = None if schemes.are_bare_types(spec.labels) else spec.scheme
-    recut = Examples([], [], documents=as_raw_text(examples, scheme)).cut(spec.segmenter(), scheme)
+    texts = Examples([], [], documents=as_raw_text(examples, scheme))
+    recut = texts.cut(spec.segmenter(), scheme, spec.labels)
     spec = replace(spec, labels=tuple(sorted({*spec.labels, *recut.labels()})))
     if development and scheme and not development.documents:
         development = development._replace(documents=as_raw_text(development, scheme))

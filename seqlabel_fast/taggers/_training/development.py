@@ -22,9 +22,8 @@ def hold_out_documents(examples: Examples) -> tuple[Examples, Examples | None]:
     if examples.tokens or not total / _HELD_OUT**2 < size < total / 2:
         return examples, None
     kept = [documents[x] for x in sorted(set(range(len(documents))).difference(held))]
-    return Examples([], [], documents=kept), Examples(
-        [], [], documents=[documents[x] for x in held]
-    )
+    development = [documents[x] for x in held]
+    return examples._replace(documents=kept), examples._replace(documents=development)
 
 
 def hold_out(examples: Examples, spec: Spec) -> tuple[Examples, Examples | None]:

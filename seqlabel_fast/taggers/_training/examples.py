@@ -34,6 +34,7 @@ class Examples(NamedTuple):
     features: Features = ()  # empty, or a dict for each token, which holds its word too
     feature_columns: tuple[str, ...] = ()  # of the file that those were read from, if any
     documents: Sequence[Document] = ()  # raw texts with spans, which `cut` makes sentences of
+    spelling: tuple[str, ...] = ()  # the labels that marked those spans, if any did
 
     def cut(
         self, segmenter: Segmenter, scheme: str | None, known: Sequence[str] = ()
@@ -125,7 +126,7 @@ def repair(
     known = initial.labels if initial else ()
     segmenter = _segmenter(examples, characters, initial)
     if examples.documents:
-        own, named = examples.labels(), initial.scheme if initial else scheme
+        own, named = examples.labels() or examples.spelling, initial.scheme if initial else scheme
         if not (named or raw) and (found := schemes.detect_scheme(own)) != "IO":
             named = found
         examples = examples.cut(segmenter, named or "BIO", own or known)

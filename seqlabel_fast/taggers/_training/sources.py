@@ -21,10 +21,13 @@ def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
     described: list[list[Entries]] = []
     documents: list[Document] = []
     examples = Examples([], [], described, documents=documents)
-    all_may_be_rows = True
+    all_may_be_rows, recut = True, list[Sentence]()
     for number, pair in enumerate(_pairs(source, role, raw), 1):
         if isinstance(pair, Document):
             documents += [_trimmed(pair).flat()] if pair.text.strip() else []
+            continue
+        if isinstance(pair, Sentence) and not raw and _is_as_cut(pair):
+            recut.append(pair)
             continue
         tokens, features, tags = _parts(pair, f"{role} sentence {number}")
         all_may_be_rows = all_may_be_rows and isinstance(pair, list) and _are_rows(pair, tuple)
@@ -45,6 +48,8 @@ def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
                     f"expected features for all {role} sentences or for none, but sentence "
                     f"{number} differs from the first"
                 )
+    documents += _rejoined(recut)
+    examples = examples._replace(spelling=tuple({tag for x in recut for tag in x.tags or ()}))
     if not (examples.tokens or documents):
         raise ValueError(f"expected {role} sentences, but there are none")
     if role == "training" and not (examples.tokens or any(x.spans for x in documents)):
@@ -55,6 +60,28 @@ def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
     if all_may_be_rows and examples.tokens:
         raise _rows_error(f"each {role} sentence")
     return examples
+
+
+def _is_as_cut(sentence: Sentence) -> bool:
+    """Whether it came from span data, and the caller has left its tokens as they were."""
+    text, starts = sentence.cut_from or ("", [])
+    is_whole = 0 < len(starts) == len(sentence.tokens) == len(sentence.tags or ())
+    return is_whole and not sentence.features and all(map(text.startswith, sentence.tokens, starts))
+
+
+def _rejoined(sentences: list[Sentence]) -> Iterator[Document]:
+    """Their gold spans decided how they were cut, so neighbours become raw text again."""
+    parts: list[tuple[str, list[int], list[Any]]] = []  # a text, its two edges, and its spans
+    for sentence in sentences:
+        text, starts = sentence.cut_from or ("", [])
+        ends = [start + len(word) for start, word in zip(starts, sentence.tokens, strict=True)]
+        last, (_, end), _ = parts[-1] if parts else (None, [0, 0], [])
+        if last is not text or starts[0] < end or text[end : starts[0]].strip():
+            parts.append((text, [starts[0], 0], []))
+        _, edges, spans = parts[-1]
+        found, edges[1] = schemes.spans(sentence.tags or []), ends[-1]
+        spans += [(starts[a] - edges[0], ends[b - 1] - edges[0], type_) for type_, a, b in found]
+    return (Document(text[start:end], spans) for text, (start, end), spans in parts)
 
 
 def _pairs(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
