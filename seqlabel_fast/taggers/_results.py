@@ -58,16 +58,23 @@ class Arrays:
 Result = TypeVar("Result", bound="_Lazy")
 
 
-class _Lazy:
-    """A dataclass that may hold its place in `Arrays` instead of its fields, until one is read."""
-
+class _Place:
+    __slots__ = ("__dict__", "__weakref__", "_arrays", "_item")
     _arrays: Arrays
     _item: int
+
+
+class _Lazy(_Place):
+    """A dataclass that may hold its place in `Arrays` instead of its fields, until one is read."""
+
+    _made = vars(_Place)["__dict__"]  # the fields so far
 
     @classmethod
     def _of(cls: type[Result], arrays: Arrays, item: int, **known: Any) -> Result:
         result = cls.__new__(cls)
-        vars(result).update(known, _arrays=arrays, _item=item)
+        object.__setattr__(result, "_arrays", arrays)
+        object.__setattr__(result, "_item", item)
+        result._made.update(known)
         return result
 
     if not TYPE_CHECKING:
@@ -75,7 +82,14 @@ class _Lazy:
         def __getattr__(self, name: str) -> Any:
             if name not in self.__dataclass_fields__:
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            return vars(self).setdefault(name, getattr(self, f"_make_{name}")())
+            return self._made.setdefault(name, getattr(self, f"_make_{name}")())
+
+        @property
+        def __dict__(self) -> dict[str, Any]:
+            """With every field, since `vars` and encoders such as orjson look nowhere else."""
+            if hasattr(self, "_arrays"):
+                self.__getstate__()
+            return self._made
 
         def __getstate__(self) -> dict[str, Any]:
             return {x.name: getattr(self, x.name) for x in fields(self)}
@@ -178,13 +192,13 @@ class Annotation(_Lazy):
         from seqlabel_fast.scoring import highlighted
 
         # With all the model's types, each has one colour in every text.
-        types = filter(None, self._arrays.kinds) if "_arrays" in vars(self) else ()
+        types = filter(None, self._arrays.kinds) if hasattr(self, "_arrays") else ()
         return highlighted(self.text, self.entities, types=types)
 
     def _dicts(self, name: str, digits: int | None = None) -> list[dict[str, Any]]:
         text, key = self.text, "tag" if name == "tokens" else "type"
-        if name in vars(self):  # the caller may have made or changed them
-            dicts = [{field: getattr(x, field) for field in x.__slots__} for x in vars(self)[name]]
+        if name in self._made:  # the caller may have made or changed them
+            dicts = [{field: getattr(x, field) for field in x.__slots__} for x in self._made[name]]
         else:
             arrays, item = self._arrays, self._item
             rows = (

@@ -21,6 +21,7 @@ from ._features import (
     GivenSentence,
     OwnFeatures,
     features_of,
+    from_arrow,
     refuse_table,
     words_and_features,
 )
@@ -322,7 +323,9 @@ class Tagger:
                 "expected a list of sentences, each a list of strings, such as [text.split()], "
                 f"got the {type(sentences).__name__} {sentences!r:.60}"
             )
-        for chunk in in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), _CHUNK_TOKENS):
+        refuse_table(sentences, "a list of sentences")
+        given = map(self._tokens, from_arrow(sentences))
+        for chunk in in_chunks(given, lambda x: len(x[0]), _CHUNK_TOKENS):
             lengths, words, features = _as_block(chunk)
             for a, b in pairwise(self._edges(lengths)):
                 yield Block(lengths[a:b], cast(list[list[str]], words)[a:b], features[a:b])
@@ -391,7 +394,7 @@ def _checked(texts: Iterable[Any]) -> Iterator[str]:
     if isinstance(texts, str | bytes | Mapping):
         raise TypeError(f"expected a list of texts, such as [text], got {texts!r:.60}")
     refuse_table(texts, "a list of texts")
-    for text in texts:
+    for text in from_arrow(texts):
         if isinstance(text, str):
             yield text
         elif str(text) in ("None", "nan", "<NA>"):

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given, settings
@@ -207,9 +208,24 @@ def test_an_annotation_is_the_same_whether_or_not_its_lists_have_been_read(tagge
     )
     assert all(">Wanda Novak</mark>" in x._repr_html_() for x in (fresh(), made))
     changed = fresh()
-    assert {*vars(changed)}.isdisjoint({"tokens", "entities"})
+    assert [*changed._made] == ["text"]
     changed.entities.pop()
     assert len(changed.to_dict()["entities"]) == 2
+
+
+def test_an_encoder_that_reads_a_results_dict_finds_every_field(tagger):
+    for fresh in lambda: tagger.annotate([TEXT]), lambda: tagger.predict([TEXT.split()]):
+        (read,), (unread,) = fresh(), fresh()
+        assert vars(unread) == {name: getattr(read, name) for name in asdict(read)}
+
+
+def test_arrows_columns_are_taken_as_lists_are(tagger):
+    table = pa.table({"text": [TEXT, None], "words": [TEXT.split(), []]})
+    assert tagger.annotate(table["text"]) == tagger.annotate([TEXT, ""])
+    tags = tagger.tag([TEXT.split(), []])
+    assert tagger.tag(table["words"]) == tagger.tag([pa.array(TEXT.split()), []]) == tags
+    with pytest.raises(TypeError, match="a whole Table"):
+        tagger.tag(table)
 
 
 def test_plain_tags_have_tokens_and_no_entities():
@@ -272,6 +288,8 @@ def test_a_model_with_features_takes_a_function_that_makes_them(tmp_path):
     listed, unlisted = tagger.annotate(["why zed", "why zeb"], features=features)
     (expected,) = tagger.predict([features(["why", "zed"])])
     assert [x.confidence for x in listed.tokens] == pytest.approx(expected.confidences)
+    given = features(["why", "zed"])
+    assert tagger.tag([iter(given), pd.Series(given).to_numpy()]) == [expected.tags] * 2
     assert listed.tokens[1].confidence != pytest.approx(unlisted.tokens[1].confidence)
     with pytest.raises(TypeError, match="features="):
         tagger.annotate(["why zed"])

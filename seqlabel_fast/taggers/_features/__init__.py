@@ -9,6 +9,7 @@ from .own import (
     OwnFeatures,
     check_known,
     features_of,
+    from_arrow,
     own_vocabulary,
     refuse_table,
     string_list,

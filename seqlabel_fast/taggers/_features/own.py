@@ -41,6 +41,11 @@ def refuse_table(items: object, expected: str) -> None:
         )
 
 
+def from_arrow(items: Any) -> Any:
+    """A loop over an Arrow column gives Arrow's own scalars."""
+    return items.to_pylist() if hasattr(items, "to_pylist") else items
+
+
 def string_list(items: Any, name: str) -> list[str]:
     """Refuse what would pass for one: a string's characters, a dict's keys, a set in any order."""
     advice = "; split it into tokens" if isinstance(items, str) else ""
@@ -48,7 +53,7 @@ def string_list(items: Any, name: str) -> list[str]:
     if is_list or (isinstance(items, Iterable) and not isinstance(items, str | Mapping | Set)):
         if not is_list:
             refuse_table(items, f"{name} as a list of strings")
-        strings = list(items)
+        strings = list(items if is_list else from_arrow(items))
         try:
             "".join(strings)  # the fastest check of their types
         except TypeError:
@@ -64,6 +69,8 @@ def string_list(items: Any, name: str) -> list[str]:
 
 def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries]]:
     """From a list of strings, which has no features, or a list of dicts."""
+    if type(sentence) is not list and isinstance(sentence, Iterator | np.ndarray):
+        sentence = list(sentence)
     if not (isinstance(sentence, list | tuple) and sentence and isinstance(sentence[0], dict)):
         return string_list(sentence, name), []
     for entries in sentence:
