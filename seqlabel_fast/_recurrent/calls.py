@@ -50,24 +50,6 @@ def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> tuple[A
     return output, finals[0] if len(finals) == 1 else finals
 
 
-@whole_or_eager
-def look_up(module: nn.RNNBase, table: Tensor, indices: Tensor, batch_sizes: Tensor) -> Tensor:
-    """The (N, D * H) output for the packed input `table[indices]`, from (W, I) and (N,) int64.
-
-    Without autograd, the kernels project each row of the table once, however often it recurs.
-    """
-    weights = recurrent_weights(module)
-    kernels = _kernels_for(module, table, weights)
-    is_usual = module.num_layers == 1 and not torch.is_grad_enabled()
-    if kernels is None or kernels is REGISTERED or not is_usual:
-        return module(PackedSequence(table.index_select(0, indices), batch_sizes))[0].data
-    [own] = _by_layer(module, weights)
-    layer = Layer(table, None, None, *own, mode=module.mode, batch_sizes=batch_sizes)
-    output = table.new_empty(indices.numel(), layer.directions * module.hidden_size)
-    kernels.recurrence(layer, indices, output, None, None, None)
-    return output
-
-
 def _run_unbatched(module: nn.RNNBase, input: Tensor, states: States, mask: Any) -> Results:
     axis, states = 0 if module.batch_first else 1, tuple(state.unsqueeze(1) for state in states)
     mask = None if mask is None else mask.unsqueeze(axis)

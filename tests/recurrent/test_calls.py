@@ -10,7 +10,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import seqlabel_fast as sf
-from seqlabel_fast._recurrent import look_up
 
 from .problems import (
     as_hx,
@@ -142,8 +141,6 @@ def test_a_bad_masked_call_is_explained():
         layer(input[..., :2], mask=mask)
     with pytest.raises(RuntimeError, match="Expected hidden size"):
         layer(input, states[0][:1], mask=mask)
-    with torch.no_grad(), pytest.raises(IndexError, match="must index a row of the table"):
-        look_up(layer, input[0], torch.tensor([0, 2]), torch.tensor([1, 1]))
 
 
 def test_an_additive_mask_raises_or_in_a_graph_gives_nan():

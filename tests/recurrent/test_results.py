@@ -7,9 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
-
-from seqlabel_fast._recurrent import look_up
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from .problems import (
     KINDS,
@@ -24,7 +22,6 @@ from .problems import (
     on_the_cpu,
     on_the_kernels,
     ours,
-    pytorchs,
     ran_on_kernels,
     using_threads,
     with_gradients,
@@ -190,20 +187,6 @@ def test_any_strides(backend, kind, change, count):
 
     spread = spread_out(input), tuple(map(spread_out, states)), spread_out(mask)
     check(Problem(layer, *spread), run)
-
-
-@each_kind
-def test_a_table_of_distinct_inputs(backend, threads, kind):
-    layer, table = draw(kind, 1, 1, 21, 19).layer, torch.randn(40, 21)
-    batch_sizes = torch.arange(30, 0, -2)
-    indices = torch.randint(40, (int(batch_sizes.sum()),))
-    with using_threads(1):
-        expected = pytorchs(layer)(PackedSequence(table[indices], batch_sizes))[0].data
-    for wants_gradients in (False, True):
-        with torch.set_grad_enabled(wants_gradients):
-            output = look_up(layer, table, indices, batch_sizes)
-        assert output.requires_grad == wants_gradients
-        assert_close([output], [expected])
 
 
 @on_the_kernels
