@@ -135,15 +135,17 @@ def read_texts(
         raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
     source, key = Source(file, encoding), text_key
     with source.open():
-        for number, item in _text_records(source, format):
+        for at, (number, item) in enumerate(_text_records(source, format)):
             record = _records.as_record(source, number, item)
             if key is None:
                 key = found[0] if len(found := matching(tuple(record), *TEXT)) == 1 else "text"
-            if not isinstance(record.get(key, 0), str | None):
+            # Spark writes a null by leaving out its key. Another text's key shows a mixed file.
+            is_missing = key not in record and (not at or matching(tuple(record), *TEXT))
+            if is_missing or not isinstance(record.get(key), str | None):
                 got = shown(record[key]) if key in record else f"the keys {shown(list(record))}"
                 advice = "`seqlabel tag` reads tokens" if "tokens" in record else "see `text_key=`"
                 raise source.error(number, f"expected text in {key!r}, got {got}; {advice}")
-            yield Document(record[key] or "", record=record, line=number)
+            yield Document(record.get(key) or "", record=record, line=number)
 
 
 def _text_records(source: Source, format: str | None) -> _records.Items:
@@ -158,7 +160,7 @@ def _text_records(source: Source, format: str | None) -> _records.Items:
         marks = re.sub(r'"[^"]*"', "", "".join(line for _, line, _ in head))
         splitter = Splitter("\t" if format == "tsv" else max(",;\t", key=marks.count), quoted=True)
         header = next((x for *_, x in splitter.rows(head, source) if x), [])
-        return _records.table_items(source, splitter, header, len(header))
+        return _records.table_items(source, splitter, header, len(header), every=True)
     if format == "paragraphs":
         groups = groupby(source.lines, lambda line: bool(line[1].strip()))
         blocks = (list(lines) for has_text, lines in groups if has_text)

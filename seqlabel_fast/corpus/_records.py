@@ -80,16 +80,21 @@ def _skip(text: str, position: int) -> int:
     return next(_BETWEEN.finditer(text, position)).end()
 
 
-def table_items(source: Source, splitter: Splitter, header: list[str] | None, width: int) -> Items:
-    """The rows as dicts, or with no header as lists. Lines before the header are comments."""
-    rows = ((n, x) for n, _, x in splitter.rows(source.lines, source) if x)
+def table_items(
+    source: Source, splitter: Splitter, header: list[str] | None, width: int, every: bool = False
+) -> Items:
+    """The rows as dicts, or with no header as lists. Lines before the header are comments.
+
+    `every` also keeps the rows of empty cells, and those that repeat the header.
+    """
+    rows = ((n, x) for n, line, x in splitter.rows(source.lines, source) if x or (every and line))
     names = [name.strip() for name in header or ()] + [""] * width
     gap = " " if header and all(x[:1] == " " for x in header[1:]) else ""  # as in "id, text"
-    for number, fields in dropwhile(lambda row: header and row[1] != header, rows):
+    for at, (number, fields) in enumerate(dropwhile(lambda row: header and row[1] != header, rows)):
         if len(fields) > width:
             cause = f"expected {width} columns, as in the first row, got {len(fields)}"
             raise source.error(number, f"{cause}; if that row is a title, remove it")
-        if fields != header and any(fields):
+        if at > 0 if every else fields != header and any(fields):
             fields[1:] = [x.removeprefix(gap) for x in fields[1:]] + [""] * (width - len(fields))
             yield number, dict(zip(names, fields, strict=False)) if header else fields
 

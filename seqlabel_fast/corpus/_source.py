@@ -26,6 +26,8 @@ words = WORD.findall
 EXCEL_LINE = re.compile(r'"?sep=(.)"?[,;]*')
 HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
 _QUOTED_TEXT = re.compile(r'(^|[,;\t])"([^,;\t][^\t]*)?$')  # a cell that takes more lines
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+_BARE_QUOTES = re.compile(r'(^|\t)"[^"\t]+"[^"\t]')  # as in: "Hello" she said
 _HEAD_CHARACTERS = 1 << 20
 _MAX_LINE_BYTES = 16 << 20
 _MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
@@ -52,7 +54,8 @@ class Source:
     def open(self, seen: deque[Line] | None = None) -> Iterator[None]:
         """Each line that is read goes into `seen`."""
         with open_bytes(self.file) as self.stream:
-            text = io.TextIOWrapper(self.stream, self.encoding, newline="")
+            # An error would cost the good lines that were decoded in one block with the bad one.
+            text = io.TextIOWrapper(self.stream, self.encoding, "surrogateescape", newline="")
             self.lines = self._numbered(text, seen)
             try:
                 yield
@@ -90,6 +93,8 @@ class Source:
         number = 0
         try:
             for number, raw in enumerate(iter(partial(text.readline, _MAX_LINE_BYTES + 2), ""), 1):
+                if not raw.isascii() and (bad := _BAD_BYTE.search(raw)):
+                    raise self._not_text(number, f"the byte 0x{ord(bad[0]) & 0xFF:02x}")
                 # A character takes at most 4 bytes, so few lines need to be measured.
                 if len(raw) > _MAX_LINE_BYTES // 4:
                     raw = self._long_line(text, raw, number)
@@ -153,6 +158,8 @@ class Splitter(NamedTuple):
                 elif not EXCEL_LINE.fullmatch(line):
                     begun.append((number, line))
                     text = lone_quote.sub(r'\1""""', line) if '"' in line else line
+                    if self.delimiter == "\t" and _BARE_QUOTES.search(line.rstrip(BLANKS)):
+                        text = '"' + line.replace('"', '""').replace("\t", '"\t"') + '"'
                     is_open = text.count('"') % 2
                     yield text + raw[len(raw.rstrip("\r\n")) :] if is_open else text.rstrip(BLANKS)
 

@@ -144,7 +144,10 @@ def format_of(path: Path | None) -> str | None:
 
 
 def json_line(record: Record) -> str:
-    text = json.dumps(record, ensure_ascii=False, default=str)
+    try:
+        text = json.dumps(record, ensure_ascii=False, default=str, allow_nan=False)
+    except ValueError:  # JSON has no NaN or infinity, so they become null, as pandas writes them
+        return json_line(json.loads(json.dumps(record, default=str), parse_constant=lambda _: None))
     return _ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

@@ -156,6 +156,25 @@ def test_a_page_shows_a_records_gold_beside_the_prediction(annotate):
         assert "".join(x[0][0] for x in page.types[: 2 * len(LETTER)] if x) == "GGG" + "P" * 11
 
 
+@pytest.mark.parametrize(
+    ("name", "rows", "texts"),
+    [
+        ("in.csv", 'text\n""\ntext\n\nHi\n', ["", "text", "Hi"]),
+        ("in.csv", "id,text\n,\n2,Hi\n", ["", "Hi"]),
+        ("in.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"a ""b"""\n', ['"Hi" she said', 'a "b"']),
+    ],
+)
+def test_every_row_of_a_table_gets_its_answer(annotate, name, rows, texts):
+    assert [x["text"] for x in records(annotate(name, **{name: rows}))] == texts
+
+
+def test_every_line_before_a_bad_byte_gets_its_answer(annotate):
+    Path("in").write_bytes(b"Hi\n" * 5 + b"\xff\n")
+    result = annotate("in")
+    assert result.out.count("\n") == 5
+    assert "in:6: expected utf-8 text" in result.err
+
+
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet", "in.jsonl"])
 def test_tables_keep_their_columns_and_a_null_text_has_no_entities(annotate, name):
     frame = pytest.importorskip("pandas").DataFrame({"id": ["a", "b"], "note": [None, LETTER]})
@@ -255,3 +274,10 @@ def test_no_worker_outlives_the_command(tmp_path, trained, ending):
         ending, (1, "worker process was killed")
     )
     assert (process.returncode, cause in error, error.count("\n")) == (status, True, bool(cause))
+
+
+def test_a_null_left_out_is_empty_and_nan_is_written_as_json(seqlabel, trained):
+    records = '{"id": 1, "text": "Oslo", "x": NaN}\n{"id": 2}\n'
+    status, out, _ = seqlabel("annotate", trained("crf"), "-", "--no-tokens", stdin=records)
+    first, second = map(json.loads, out.splitlines())
+    assert (status, first["x"], second) == (0, None, {"id": 2, "entities": []})
