@@ -25,7 +25,7 @@ from seqlabel_fast.scoring import score
 
 SPACY = "spaCy"
 MODELS = {"crf": 3, "bilstm-crf": 1.5}  # with the most of `tag`'s time that `annotate` should take
-_BULK = {"crf": 3_000_000, "bilstm-crf": 1_000_000}  # tokens
+_BULK = {"crf": 3_500_000, "bilstm-crf": 2_000_000}  # tokens: 19 MB and 11 MB of English
 _EFFORT = Effort(rounds=5, turn_seconds=0.05, task_seconds=2.0)
 _SHORT = "Maria Keller left Siemens for New York in May."
 # A child's peak memory starts from its parent's, so a small process stands between.

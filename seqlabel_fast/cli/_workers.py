@@ -22,6 +22,9 @@ def write_in_order(
     stream: TextIO, render: Callable[[Chunk], Iterable[str]], chunks: Iterable[tuple[Chunk, bool]]
 ) -> None:
     """Each chunk says whether it may be left to a worker. After any other, all is written."""
+    # Once glibc has freed so large a block it keeps smaller ones, where else each chunk would fault
+    # its memory in again. See M_MMAP_THRESHOLD in mallopt(3).
+    bytes(31 << 20)
     busy: deque[Any] = deque()
     idle: list[Any] = []
     count = 0  # the first chunk is done here, so that the workers inherit warm caches
