@@ -1,4 +1,4 @@
-# Every target sets up what it needs. docs/installing.md lists them.
+# Every target sets up what it needs. docs/contributing.md lists them.
 #
 #   make test                        in .venv, which it makes
 #   make test TORCH=torch==2.13.0    the same, with a chosen torch
@@ -24,7 +24,7 @@ NATIVE_SOURCES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.c' -
                                                     -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-slow test-install $(OTHER_BUILDS) $(OTHER_PYTHONS) fuzz bench bench-taggers
-.PHONY: bench-queries bench-recurrent lint surface environment
+.PHONY: bench-recurrent lint surface environment
 .NOTPARALLEL:
 
 demo: environment
@@ -54,13 +54,6 @@ bench-recurrent: environment
 
 bench-taggers: environment
 	$(PYTHON) -m benchmarks --suite=taggers $(ARGS)
-
-# Renews their page of figures, on a processor with AVX-512.
-bench-queries: environment
-	$(PYTHON) -m benchmarks --suite queries --backend avx512
-	$(PYTHON) -m benchmarks --suite queries --backend avx2
-	{ cat build/benchmarks/queries-avx512.md; echo; cat build/benchmarks/queries-avx2.md; } \
-	  > docs/figures/queries.md
 
 lint: environment
 	$(PYTHON) -m ruff check .

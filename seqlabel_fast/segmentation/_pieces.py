@@ -119,7 +119,8 @@ def endings(text: str, end: int, start: int) -> tuple[str, str]:
     """What may carry a sentence over `text[end:start]`: its last character's kind, or last word."""
     breaks = "\n" * min(len(LINE_BREAK.findall(text, end, start)), 2)
     word = text[max(end - LONGEST_CONTEXT - 1, 0) : end].split()[-1]
-    is_word = len(word) <= LONGEST_CONTEXT and word[:-1].isalpha()
+    # Only with its stop, like an abbreviation: the last word of a line may be somebody's name.
+    is_word = len(word) <= LONGEST_CONTEXT and word[:-1].isalpha() and not word.isalnum()
     return kinds(word[-1]) + breaks, folded(word) + breaks if is_word else ""
 
 

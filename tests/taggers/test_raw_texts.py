@@ -88,6 +88,11 @@ def test_words_lose_a_common_suffix_or_else_become_characters():
     assert learnt(plain + plural).tokens("Two Zorbins") == list("Two Zorbins")
 
 
+def test_no_rule_spells_the_name_that_ends_a_line():
+    corpus = [Document("Ana Kowal\nLeeds\nThanks", [(0, 15, "X")])] * 5
+    assert learnt(corpus).runs_on == {"a\n"}
+
+
 def test_no_rule_spells_a_rare_word():
     corpus = [Document("Kowalskiego left Qz. Today", [(0, 8, "X"), (17, 26, "X")])] * 2
     segmenter = learnt([*corpus, *documents("A [{name}]")])
