@@ -87,13 +87,19 @@ def table_items(
 
     `every` also keeps the rows of empty cells, and those that repeat the header.
     """
-    rows = ((n, x) for n, line, x in splitter.rows(source.lines, source) if x or (every and line))
+    found = splitter.rows(source.lines, source)
+    rows = ((n, x) for n, line, x in found if x or (every and line.strip(" ")))
     names = [name.strip() for name in header or ()] + [""] * width
     gap = " " if header and all(x[:1] == " " for x in header[1:]) else ""  # as in "id, text"
     for at, (number, fields) in enumerate(dropwhile(lambda row: header and row[1] != header, rows)):
         if len(fields) > width:
             cause = f"expected {width} columns, as in the first row, got {len(fields)}"
             raise source.error(number, f"{cause}; if that row is a title, remove it")
+        if splitter.delimiter == "\t" and any(
+            0 < x.count("\t") == x.count("\n") * (width - 1) for x in fields
+        ):
+            cause = "a quote here may open a cell of several lines, or be part of the text"
+            raise source.error(number, f"{cause}; save the table as CSV or JSON Lines")
         if at > 0 if every else fields != header and any(fields):
             fields[1:] = [x.removeprefix(gap) for x in fields[1:]] + [""] * (width - len(fields))
             yield number, dict(zip(names, fields, strict=False)) if header else fields

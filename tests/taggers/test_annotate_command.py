@@ -281,3 +281,11 @@ def test_a_null_left_out_is_empty_and_nan_is_written_as_json(seqlabel, trained):
     status, out, _ = seqlabel("annotate", trained("crf"), "-", "--no-tokens", stdin=records)
     first, second = map(json.loads, out.splitlines())
     assert (status, first["x"], second) == (0, None, {"id": 2, "entities": []})
+
+
+def test_stray_quotes_join_no_rows_and_a_blank_line_is_none(seqlabel, trained):
+    files = {"a.tsv": 'id\ttext\n1\t"Hi\n2\tBye"\n', "b.tsv": 'id\ttext\n1\t"Hi\nBye"\n  \n'}
+    status, _, err = seqlabel("annotate", trained("crf"), "a.tsv", **files)
+    assert (status, "a.tsv:2: a quote here may open" in err) == (1, True)
+    out = seqlabel("annotate", trained("crf"), "b.tsv").out
+    assert [json.loads(x)["text"] for x in out.splitlines()] == ["Hi\nBye"]
