@@ -40,7 +40,7 @@ def lattice_of(chain: Chain, counted: Tensor | None = None, is_wide: bool = True
     counted = counted_in(chain) if counted is None else counted
     emissions = chain.emissions.to(dtype).where(counted[..., None], 0)
     scores = emissions, torch.cat([transitions, start], 2), pad(end, (0, 1))
-    emissions, steps, ends = [x + torch.where(x == torch.inf, torch.nan, 0) for x in scores]
+    emissions, steps, ends = [x + torch.where(x == torch.inf, torch.nan, 0.0) for x in scores]
     # Zero. It keeps every score in the graph of every result, even with no positions to loop over.
     tie = emissions[:0].sum() + steps[:0].sum() + ends[:0].sum()
     return Lattice(emissions + tie, steps, ends + tie, counted, dtype_of(chain))
@@ -51,7 +51,7 @@ def for_all_paths(lattice: Lattice) -> Lattice:
     emissions, steps, ends, counted, dtype = lattice
     undefined = pad(steps[:, :, :-1].isnan(), (0, 0, 0, 1))
     spoiled = counted & (follows(counted) & undefined.any(3).any(2)).any(1, keepdim=True)
-    emissions = emissions + torch.where(spoiled, torch.nan, 0)[..., None]
+    emissions = emissions + torch.where(spoiled, torch.nan, 0.0)[..., None]
     return Lattice(emissions, steps.masked_fill(undefined, 0), ends, counted, dtype)
 
 
@@ -222,7 +222,7 @@ def conditionals(chain: Chain, tags: Tensor) -> Tensor:
     lattice = _for_sums(chain, counted)
     ahead, totals, log_z = posterior_of(lattice)
     values = scores_between(lattice, previous, tags) + pick(ahead, tags) - pick(totals, previous)
-    values = values * torch.where(bad | log_z.isnan(), torch.nan, 1)[:, None]
+    values = values * torch.where(bad | log_z.isnan(), torch.nan, 1.0)[:, None]
     never = (values == -torch.inf) | ((log_z == -torch.inf) & ~bad)[:, None]
     return values.where(~never, -torch.inf).where(counted, 0)
 
@@ -385,7 +385,7 @@ def score(chain: Chain, tags: Tensor) -> tuple[Tensor, Tensor]:
 
 def scores(lattice: Lattice, tags: Tensor, found: Tensor) -> Tensor:
     """The differentiable scores of paths; -inf and NaN in `found` carry over."""
-    values = path_score(lattice, tags) * torch.where(found.isnan(), torch.nan, 1)
+    values = path_score(lattice, tags) * torch.where(found.isnan(), torch.nan, 1.0)
     return values.where(found != -torch.inf, -torch.inf).to(lattice.dtype)
 
 
