@@ -147,11 +147,11 @@ def trained(corpus, **options):
 
 
 def test_spans_may_have_no_type(tmp_path, seqlabel):
-    (tmp_path / "gold.txt").write_text("北京 B\n大学 I\n很好 O\n\n" * 12)
+    (tmp_path / "gold.txt").write_text("北京 B\n大学 I\n很好 O\n\n" * 12, "utf-8")
     (document, *_) = Reader().read_documents(tmp_path / "gold.txt")
     assert next(document.sentences()).tags == ["B", "I", "O"]
     assert trained(tmp_path / "gold.txt", out=tmp_path / "m").labels == ("B", "I", "O")
-    (tmp_path / "a.jsonl").write_text('{"text": "北京大学很好", "label": [[0, 4, "X"]]}')
+    (tmp_path / "a.jsonl").write_text('{"text": "北京大学很好", "label": [[0, 4, "X"]]}', "utf-8")
     assert "\tB-X\tB\n" in seqlabel("tag", tmp_path / "m", tmp_path / "a.jsonl").out
     seqlabel("annotate", tmp_path / "m", tmp_path / "a.jsonl", "--output", tmp_path / "b.jsonl")
     assert json.loads(seqlabel("score", tmp_path / "b.jsonl", "--json").out)["found"] == 1
