@@ -174,6 +174,14 @@ def convert(tags: Sequence[str], scheme: str) -> list[str]:
 # The rest is not public. Names without an underscore serve scoring and the corpus readers.
 
 
+def convert_losslessly(tags: Sequence[str], scheme: str) -> list[str]:
+    """As `convert`, but refuses what only IO cannot hold."""
+    converted = convert(tags, scheme)
+    if scheme_name(scheme) == "IO" and spans(converted) != spans(tags):
+        raise ValueError("IO would merge neighbouring spans of one type; choose another `scheme=`")
+    return converted
+
+
 @dataclass(frozen=True)
 class LabelSet:
     """Labels in the order of their ids, and the scheme that they are read in: None if plain."""

@@ -65,13 +65,16 @@ class Input:
         tagger, tokens = self._tagger, [x for sentence in chunk for x in sentence.tokens]
         if self._is_cut and not tagger.by_character and tagger.name in MODELS:  # others do not say
             self._refuse(chunk[0].lines[0], "the model learnt from words, and not from characters")
+        if self._is_cut:
+            return
         if tagger.by_character:
-            long = [x for x in tokens if x[1:] and tagger.segmenter.tokens(x)[1:]]
+            cuts = zip(tokens, tagger.segmenter.cut(tokens).to_lists(), strict=True)
+            long = [token for token, sentences in cuts if sum(map(len, sentences)) > 1]
             advice = "the model learnt from characters; pass --format chars, or else --characters"
         else:
             long = list(filter(_RUNNING_TEXT.search, tokens))
             advice = "the model learnt from words; separate its words with spaces"
-        if not self._is_cut and 2 * len("".join(long)) > len("".join(tokens)):
+        if 2 * len("".join(long)) > len("".join(tokens)):
             line = next(x.lines[x.tokens.index(long[0])] for x in chunk if long[0] in x.tokens)
             self._refuse(line, f"{shown(long[0])} is one token, but {advice}; {_ANNOTATE}")
 

@@ -110,12 +110,11 @@ def _annotated(chunk: list[Document], tagger: "Tagger") -> Iterator[tuple[Senten
     cuts = tagger.segmenter.cut(texts).to_lists()
     for document, found, cut in zip(chunk, tagger.annotate(texts), cuts, strict=True):
         predicted: Any = [(x.start, x.end, x.type) for x in found.entities]
-        starts, entities, end = [x.start for x in found.tokens], iter(found.entities), 0
+        starts, entities = [x.start for x in found.tokens], iter(found.entities)
         for sentence in replace(document, predicted=predicted, tokens=cut).sentences():
-            own = []
-            for word in sentence.tokens:
-                end = document.text.index(word, end) + len(word)
-                own.append(found.tokens[bisect_right(starts, end - 1) - 1])
+            _, places = sentence.cut_from or ("", [])
+            lasts = (at + len(word) - 1 for at, word in zip(places, sentence.tokens, strict=True))
+            own = [found.tokens[bisect_right(starts, last) - 1] for last in lasts]
             gold, tags = sentence.tags or [], sentence.predicted or []
             spans = [(*x, next(entities).confidence) for x in schemes.spans(tags)]
             if tagger.scheme is None:

@@ -50,8 +50,9 @@ def _usable_cores(stream: TextIO) -> int:
     is_file = isinstance(getattr(stream, "buffer", None), io.BufferedWriter)
     if sys.platform != "linux" or "torch" in sys.modules or not is_file:
         return 1
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(given) if given.isdecimal() else len(os.sched_getaffinity(0)), _MOST)
+    from seqlabel_fast.taggers import thread_count
+
+    return min(thread_count(), _MOST)
 
 
 def _start(stream: TextIO, render: Callable[[Any], Iterable[str]], stack: ExitStack) -> Any:

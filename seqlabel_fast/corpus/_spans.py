@@ -76,9 +76,7 @@ def in_form(reading: Reading, items: Iterable[Sentence | Text], form: str) -> It
 def _in_scheme(document: Document, scheme: str | None) -> Iterator[Sentence]:
     for sentence in document.sentences():
         for tags in filter(None, (sentence.tags, sentence.predicted) if scheme else ()):
-            spans, tags[:] = schemes.spans(tags), schemes.convert(tags, str(scheme))
-            if schemes.spans(tags) != spans:
-                raise ValueError("IO would merge neighbours of one type; choose another `scheme=`")
+            tags[:] = schemes.convert_losslessly(tags, str(scheme))
         yield sentence
 
 

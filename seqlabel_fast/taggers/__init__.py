@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ._cpu import cpu_kernels as cpu_kernels  # for the commands
+from ._cpu import thread_count as thread_count  # for the commands
 from ._folder import ModelError
 from ._folder import is_part_of_model as is_part_of_model  # for the commands
 from ._results import Annotation, Entity, PredictedSpan, Prediction, TaggedToken

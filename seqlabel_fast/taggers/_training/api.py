@@ -63,9 +63,9 @@ def train(
         sentences: a corpus file, a list of them, records, `Document`s, or (tokens, tags) pairs.
             A token is a string, or a dict of features as sklearn-crfsuite takes them, with the
             token's text under `word`.
-        out: a folder to keep the model in, and the run's log and checkpoint.
         dev: the same, to choose the epoch by. By default a tenth of `sentences` is held out;
             if they are too few for that, nothing is scored and the last epoch is kept.
+        out: a folder to keep the model in, and the run's log and checkpoint.
         model: one of `MODELS`; by default `bilstm-crf`, or that of `init`.
         init: the folder of a trained model to go on from. It gains the new
             words, labels and features, and keeps its scheme, encoder and vectors.

@@ -51,7 +51,7 @@ class Examples(NamedTuple):
             marks = iter(tags_of(list(chain(*sentences)), document.spans))
             for sentence in sentences:
                 tokens.append([document.text[start:end] for start, end in sentence])
-                own = _in_scheme([next(marks) for _ in sentence], scheme or "BIO")
+                own = schemes.convert_losslessly([next(marks) for _ in sentence], scheme or "BIO")
                 tags.append([x[2:] or x if is_bare else x.replace("-", mark, 1) for x in own])
         return self._replace(tokens=tokens, tags=tags, documents=())
 
@@ -96,15 +96,6 @@ class Examples(NamedTuple):
             into_characters(*pair, scheme) for pair in zip(self.tokens, self.tags, strict=True)
         ]
         return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
-
-
-def _in_scheme(tags: list[str], scheme: str) -> list[str]:
-    converted = schemes.convert(tags, scheme)
-    if scheme == "IO" and len(schemes.spans(converted)) < len(schemes.spans(tags)):
-        raise ValueError(
-            "IO would merge two neighbouring spans of one type; choose another `scheme=`"
-        )
-    return converted
 
 
 def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
