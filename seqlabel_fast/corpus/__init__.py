@@ -19,6 +19,7 @@ from ._standoff import files_behind as files_behind
 from ._writer import Writer as Writer
 from ._writer import format_of as format_of
 from ._writer import json_line as json_line
+from ._writer import with_room as with_room
 
 # The other names serve this library's own packages.
 __all__ = ["FORMATS", "CorpusError", "CorpusWarning", "Document", "Reader", "Sentence"]

@@ -60,7 +60,7 @@ class Writer:
         lists = zip(USUAL_KEYS, (sentence.tokens, sentence.tags, sentence.predicted), strict=True)
         ours = {key: x for key, x in lists if x}
         others = {key: x for key, x in record.items() if key not in ours or x != ours[key]}
-        return json_line(ours | _with_keys(others, ours | more)) + "\n"
+        return json_line(ours | with_room(others, ours | more) | more) + "\n"
 
     def _csv(self, sentence: Sentence) -> str:
         self._refuse(sentence, re.compile("\0"))
@@ -151,12 +151,12 @@ def json_line(record: Record) -> str:
     return _ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _with_keys(record: Record, new: Record) -> Record:
-    """A value that would be replaced moves to a free key, as ``spans`` does to ``input_spans``."""
-    merged = record | new
-    for key in filter(record.__contains__, new):
+def with_room(record: Record, keys: Iterable[str]) -> Record:
+    """A value under one of these keys moves to a free one, as ``spans`` does to ``input_spans``."""
+    record = dict(record)
+    for key in filter(record.__contains__, keys):
         moved = key
-        while moved in merged:
+        while moved in record:
             moved = f"input_{moved}"
-        merged[moved] = record[key]
-    return merged
+        record[moved] = record.pop(key)
+    return record
