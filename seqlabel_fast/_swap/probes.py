@@ -2,9 +2,11 @@
 
 import itertools
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +15,7 @@ from torch.nn.functional import one_hot
 from torch.overrides import TorchFunctionMode
 
 from .calls import Arguments, Call, Holes, Job
-from .forms import FLOOR, LAYOUTS, Form
-from .results import RESULTS, SCORED
+from .forms import FLOOR, LAYOUTS, RESULTS, SCORED, Form
 from .vetting import DoubtError, Method
 
 _MASK_DTYPES = (torch.bool, torch.uint8, torch.int64, torch.int32, torch.float32)
@@ -24,6 +25,7 @@ _TOLERANCE = 2e-4
 _MISFITS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _MOST_TAGS = 256  # Paths through all transitions cost K ** 4 steps, which is minutes beyond this.
 _SIDE = 16  # of one probe of those, so that it fits in memory where a usual batch does
+_EDGE = 15  # tags that a smaller copy keeps at each end, which is well past what constants reach
 _LEAD = 1e-3  # of those paths' emissions: a decoder that is off by more than this leaves them
 
 Choice = tuple[Any, ...]  # the mask's dtype, or None for no mask, and then the options' values
@@ -71,6 +73,14 @@ _UNSEEN = (
 )
 
 
+class Subject(NamedTuple):
+    """The CRF as probes copy it. They draw its parameters."""
+
+    num_tags: int
+    shapes: dict[str, tuple[int, ...]]  # of the parameters
+    attributes: dict[str, Any]
+
+
 class Trial(NamedTuple):
     probe: Probe
     crf: Any
@@ -84,14 +94,15 @@ class Prober:
     """For one method. It runs on copies of class `kind`, so the CRF itself is never changed."""
 
     def __init__(self, crf: Any, kind: type, method: Method) -> None:
-        self.crf, self.kind, self.method, self.job = crf, kind, method, method.job
+        self.kind, self.method, self.job = kind, method, method.job
         own = {name: getattr(crf, name, None) for name in method.family.parameters.split()}
-        self.shapes = {name: each.shape for name, each in own.items() if isinstance(each, Tensor)}
+        shapes = {name: tuple(x.shape) for name, x in own.items() if isinstance(x, Tensor)}
         if isinstance(matrix := next(iter(own.values())), Tensor):
-            self.num_tags, self.places = len(matrix), ["cpu" if matrix.is_meta else matrix.device]
+            num_tags, self.places = len(matrix), ["cpu" if matrix.is_meta else matrix.device]
         else:  # flair's loss and decoder, which have no parameter to say where they compute
-            self.num_tags = getattr(crf, "tagset_size", 0)
+            num_tags = getattr(crf, "tagset_size", 0)
             self.places = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        self.whole = Subject(num_tags, shapes, vars(crf))
         self.forms: dict[Choice, Form] = {}
         self.results: dict[Choice, Any] = {}  # of the original
         # By how near a form came to passing, why it did not.
@@ -99,15 +110,13 @@ class Prober:
 
     def find(self) -> dict[Choice, Form]:
         """Raises `DoubtError` if there is none."""
-        if self.num_tags > _MOST_TAGS and self.job not in (Job.PARTITION, Job.SUMS):
-            raise DoubtError(
-                f"checking over {_MOST_TAGS} tags takes too long. Use seqlabel_fast.CRF"
-            )
         has_mask = "mask" in self.method.roles.values()
-        for place in self.places if self.num_tags else ():
+        for place in self.places if self.whole.num_tags else ():
             self.device = torch.empty(0, device=place).device
             plain = torch.autocast(self.device.type, enabled=False)
-            with warnings.catch_warnings(), torch.device("cpu"), torch.inference_mode(False), plain:
+            # As a context, the default device would double the time of each small operation.
+            on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
+            with warnings.catch_warnings(), on_cpu, torch.inference_mode(False), plain:
                 warnings.simplefilter("ignore")
                 for options in self.method.choices():
                     self.options = options
@@ -123,7 +132,7 @@ class Prober:
             trials = {}
             for dtype in dtypes:
                 try:
-                    trials[dtype] = self._run(call, dtype, Probe())
+                    trials[dtype] = self._run(self.whole, call, dtype, Probe())
                 except DoubtError as doubt:
                     self.doubts.setdefault(-2, str(doubt))
             if trials and (form := self._proven(call, *next(iter(trials.items())))):
@@ -136,25 +145,38 @@ class Prober:
 
     def _proven(self, call: Call, dtype: torch.dtype | None, first: Trial) -> Form | None:
         self.doubts[-1] = "its results are not those of its family"
-        probes = [*_PROBES.items(), *(("certain tags", x) for x in self._all_transitions(call))]
+        passes = partial(self._passes, dtype)
         for form in self._candidates(call, first):
-            for passed, (name, probe) in enumerate(probes):
-                if not self._passes(form, dtype, probe):
+            for passed, (name, probe) in enumerate(_PROBES.items()):
+                if not passes(self.whole, form, probe):
                     self.doubts[passed] = f"it differs from its family on {name}"
                     break
             else:
+                if not self._treats_tags_alike(dtype, form):
+                    self.doubts[len(_PROBES)] = "it differs from its family on certain tags"
+                    return None
                 blind = (form._replace(holes=holes) for holes in Holes)
-                fits = (x for x in blind if all(self._passes(x, dtype, y) for y in _UNSEEN))
+                fits = (x for x in blind if all(passes(self.whole, x, y) for y in _UNSEEN))
                 return next(fits, form)
-            if name not in _PROBES:  # The others take long, and no other form would pass them.
-                break
         return None
+
+    def _treats_tags_alike(self, dtype: torch.dtype | None, form: Form) -> bool:
+        if self.job in (Job.PARTITION, Job.SUMS):  # any one gradient holds all transitions
+            return self._passes(dtype, self.whole, form, next(_all_transitions(form)))
+        subject, form = _with_few_tags(self.whole, form, self.method)
+        if subject.num_tags > _MOST_TAGS:
+            raise DoubtError(
+                f"its tags' ids are not plain attributes, and checking over {_MOST_TAGS} such tags "
+                "takes too long. Use seqlabel_fast.CRF"
+            )
+        return all(self._passes(dtype, subject, form, x) for x in _all_transitions(form))
 
     def _candidates(self, call: Call, first: Trial) -> Iterator[Form]:
         """Those that give the first trial's values."""
-        count, tags = self.num_tags, sorted(self.method.named_tags(self.num_tags))
-        ends = dict.fromkeys([((count - 2) % count, count - 1), *itertools.product(tags, repeat=2)])
-        names = [x for x in self.method.family.parameters.split()[:3] if x in self.shapes]
+        count = self.whole.num_tags
+        named = itertools.product(sorted(self.method.named_tags(count)), repeat=2)
+        ends = dict.fromkeys([((count - 2) % count, count - 1), *named])
+        names = [x for x in self.method.family.parameters.split()[:3] if x in self.whole.shapes]
         items = first.result if type(first.result) is tuple else (first.result,)
         trials = [first._replace(result=item, gradients=[]) for item in items]
         for layout, is_transposed, pair in itertools.product(LAYOUTS, (False, True), ends):
@@ -162,53 +184,41 @@ class Prober:
             fitting = [[r for r in RESULTS[self.job] if _agrees(form((r,)), x)] for x in trials]
             yield from (form(results) for results in itertools.product(*fitting))
 
-    def _all_transitions(self, call: Call) -> Iterator[Probe]:
-        """Code can compute any tag's id, so these take each start, transition and end.
-
-        Row i begins at tag i, and steps by 0, 1, 2 ... K. All scores are nearly equal but not zero,
-        so that adding to one shows, and so does scaling one.
-        """
-        count, level = self.num_tags, (10 * _LEAD, _LEAD / 100)
-        offsets = torch.arange(-1, count + 1).clamp_min(0).cumsum(0)
-        paths = (torch.arange(count).unsqueeze(1) + offsets) % count
-        groups = paths.tensor_split(count if call.axis is None else -(-count // _SIDE))
-        for rows, first in itertools.product(groups, range(0, count, _SIDE)):
-            window = rows[:, first : first + _SIDE + 2]  # An overlap, as the first may be START.
-            yield Probe("", level, level, self.job is not Job.DECODE, paths=window, allowed=1)
-            if self.job in (Job.PARTITION, Job.SUMS):  # any one gradient holds them all
-                return
-
-    def _passes(self, form: Form, dtype: torch.dtype | None, probe: Probe) -> bool:
+    def _passes(
+        self, dtype: torch.dtype | None, subject: Subject, form: Form, probe: Probe
+    ) -> bool:
         try:
-            return _agrees(form, self._run(form.call, dtype, probe, form.ends[0]))
+            return _agrees(form, self._run(subject, form.call, dtype, probe, form.ends[0]))
         except DoubtError as doubt:  # which has a cause if the original raised
             return probe.may_raise and doubt.__cause__ is not None
 
-    def _run(self, call: Call, dtype: torch.dtype | None, probe: Probe, start: int = 0) -> Trial:
-        generator = torch.Generator().manual_seed(0)
+    def _run(
+        self, subject: Subject, call: Call, dtype: torch.dtype | None, probe: Probe, start: int = 0
+    ) -> Trial:
+        generator, count = torch.Generator().manual_seed(0), subject.num_tags
 
         def draw(shape: Sequence[int], mean: float | Tensor, deviation: float) -> Tensor:
             values = torch.randn(shape, generator=generator, dtype=torch.float32) * deviation + mean
             return values.to(self.device).requires_grad_(probe.has_gradients)
 
-        parameters = {name: draw(shape, *probe.parameters) for name, shape in self.shapes.items()}
+        parameters = {name: draw(x, *probe.parameters) for name, x in subject.shapes.items()}
         leaves = [*parameters.values()]
-        if shape := self.shapes.get("_constraint_mask"):
+        if shape := subject.shapes.get("_constraint_mask"):
             allowed = torch.rand(shape, generator=generator) < probe.allowed
             parameters["_constraint_mask"] = allowed.to(self.device, torch.float32)
         crf: Any = object.__new__(self.kind)
-        vars(crf).update(vars(self.crf), **parameters, parameters=parameters.values().__iter__)
+        vars(crf).update(subject.attributes, **parameters, parameters=parameters.values().__iter__)
 
         mask = torch.tensor([[flag == "1" for flag in row] for row in probe.rows.split()])
-        tags = torch.randint(self.num_tags, mask.shape, generator=generator)
+        tags = torch.randint(count, mask.shape, generator=generator)
         if probe.paths is not None:
             tags, mask = probe.paths, torch.ones_like(probe.paths)
         mean, deviation = probe.emissions
-        lead = _LEAD * one_hot(tags % self.num_tags, self.num_tags).float()
+        lead = _LEAD * one_hot(tags % count, count).float()
         emissions = draw(lead.shape, mean + lead, deviation)
         if probe.ends_in_zeros:
             emissions.detach()[:, -1] = 0
-        matrix = draw((self.num_tags,) * 2, *probe.parameters)  # as an argument, it may differ
+        matrix = draw((count, count), *probe.parameters)  # as an argument, it may differ
         leaves += [emissions, matrix]
         if "transitions" not in (roles := self.method.roles.values()):
             matrix = parameters.get("transitions", matrix)
@@ -231,6 +241,59 @@ class Prober:
         if not all(map(torch.equal, inputs, before)):
             raise DoubtError("it changes its parameters or its input")
         return Trial(probe, crf, given, leaves, result, gradients)
+
+
+def _all_transitions(form: Form) -> Iterator[Probe]:
+    """Code can compute any tag's id, so these take each start, transition and end.
+
+    Row i begins at tag i, and steps by 0, 1, 2 ... K. All scores are nearly equal but not zero,
+    so that adding to one shows, and so does scaling one.
+    """
+    count, level = form.num_tags, (10 * _LEAD, _LEAD / 100)
+    offsets = torch.arange(-1, count + 1).clamp_min(0).cumsum(0)
+    paths = (torch.arange(count).unsqueeze(1) + offsets) % count
+    groups = paths.tensor_split(count if form.call.axis is None else -(-count // _SIDE))
+    for rows, first in itertools.product(groups, range(0, count, _SIDE)):
+        window = rows[:, first : first + _SIDE + 2]  # An overlap, as the first may be START.
+        yield Probe("", level, level, form.job is not Job.DECODE, paths=window, allowed=1)
+
+
+def _with_few_tags(whole: Subject, form: Form, method: Method) -> tuple[Subject, Form]:
+    """Both without the tags that the code cannot name, or as they are if that cannot be had.
+
+    Vetted code has no large constant. If it computes such a tag's id from the number of tags or
+    from another id, it singles out a tag of the smaller copy too.
+    """
+    tags, attributes = range(whole.num_tags), dict(whole.attributes)
+    tables = [x.value for x in method.settings.values() if isinstance(x.value, dict)]
+    dictionary: Any = attributes.get("tag_dictionary")
+    if is_flair := hasattr(dictionary, "get_item_for_index"):
+        tables.append({dictionary.get_item_for_index(tag): tag for tag in tags})
+    labels = [pair for table in tables for pair in table.items()]
+    if not all(type(tag) is int for _, tag in labels):
+        return whole, form
+    spelt = (tag for label, tag in labels if any(x in str(label) for x in method.strings))
+    named = {*tags[:_EDGE], *tags[-_EDGE:], *method.named_tags(len(tags)), *spelt}
+    kept, dropped = [x for x in tags if x in named], [x for x in tags if x not in named]
+
+    def renumbered(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: renumbered(x) for key, x in value.items() if x in named or x not in tags}
+        return value - bisect_left(dropped, value) if type(value) is int else value
+
+    for scope, name, value in method.settings.values():
+        if scope is None:
+            attributes[name] = renumbered(value)
+        elif renumbered(value) != value:  # a global, which no copy has for itself
+            return whole, form
+    if is_flair:
+        attributes["tag_dictionary"] = SimpleNamespace(
+            get_item_for_index=lambda tag: dictionary.get_item_for_index(kept[tag]),
+            get_idx_for_item=lambda label: renumbered(dictionary.get_idx_for_item(label)),
+        )
+    shapes = {name: tuple(map(renumbered, shape)) for name, shape in whole.shapes.items()}
+    ends = renumbered(form.ends[0]), renumbered(form.ends[1])
+    return Subject(len(kept), shapes, attributes), form._replace(num_tags=len(kept), ends=ends)
 
 
 class _IndexCheck(TorchFunctionMode):

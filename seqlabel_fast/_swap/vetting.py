@@ -13,7 +13,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -58,6 +58,12 @@ class DoubtError(Exception):
     """Why a method is left as it is, worded to follow "since"."""
 
 
+class Setting(NamedTuple):
+    scope: dict[str, Any] | None  # a module's globals, or None for the CRF
+    name: str
+    value: Any
+
+
 def _steps(code: CodeType) -> Iterator[tuple[str, Any]]:
     """The instructions with their values, in terms that hold for each version of Python."""
     for each in dis.get_instructions(code):
@@ -75,8 +81,7 @@ class Method:
 
     def __init__(self, crf: Any, family: Family, name: str, job: Job) -> None:
         self.family, self.job, self.words = family, job, family.words.split()
-        # Each as a module's globals, or None for the CRF, with the name and the value.
-        self.settings: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+        self.settings: dict[tuple[int, str], Setting] = {}
         self.strings: set[str] = set()
         self.helpers: set[str] = set()  # the other methods that it calls
         self._seen: set[FunctionType] = set()
@@ -127,7 +132,7 @@ class Method:
 
     def named_tags(self, count: int) -> set[int]:
         """Those that the settings give, alone or by a key that the code knows."""
-        values = [value for _, _, value in self.settings.values()]
+        values = [setting.value for setting in self.settings.values()]
         keys = self.strings | {value for value in values if isinstance(value, str)}
         values += [x.get(key) for x in values if isinstance(x, dict) for key in keys]
         return {x % count for x in values if type(x) is int and -count <= x < count}
@@ -207,7 +212,7 @@ class Method:
         if _PLACES.fullmatch(name):
             return
         if is_flag or (isinstance(value, int | dict) and _TAGS.fullmatch(name)):
-            self.settings[id(scope), name] = scope, name, copy.copy(value)
+            self.settings[id(scope), name] = Setting(scope, name, copy.copy(value))
         elif name not in self.words or isinstance(value, int | float | torch.Tensor):
             raise DoubtError(f"it uses {'self.' if scope is None else ''}{name}")
 

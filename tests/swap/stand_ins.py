@@ -7,16 +7,16 @@ from torch import nn
 START_TAG, STOP_TAG = "<START>", "<STOP>"
 
 
-def step(scores, moves):
-    """(B, K) scores and (B or 1, K, K) moves from row to column."""
-    return (scores.unsqueeze(2) + moves).logsumexp(1)
+def step(scores, matrix):
+    """(B, K) scores and (B or 1, K, K) transitions from row to column."""
+    return (scores.unsqueeze(2) + matrix).logsumexp(1)
 
 
-def best_path(first, emissions, moves, end):
+def best_path(first, emissions, matrix, end):
     """Of one sentence, with its score. `first` lacks the first emissions."""
     scores, pointers = first + emissions[0], []
     for row in emissions[1:]:
-        scores, before = (scores.unsqueeze(1) + moves).max(0)
+        scores, before = (scores.unsqueeze(1) + matrix).max(0)
         scores = scores + row
         pointers.append(before.tolist())
     score, last = (scores + end).max(0)
@@ -26,11 +26,11 @@ def best_path(first, emissions, moves, end):
     return score, path
 
 
-def scored_path(emissions, moves):
+def scored_path(emissions, matrix):
     """As AllenNLP decodes: START and STOP are two more tags, at two more positions."""
-    wide = emissions.new_full((len(emissions) + 2, len(moves)), -10000.0)
+    wide = emissions.new_full((len(emissions) + 2, len(matrix)), -10000.0)
     wide[1:-1, :-2], wide[0, -2], wide[-1, -1] = emissions, 0, 0
-    score, path = best_path(0, wide, moves, 0)
+    score, path = best_path(0, wide, matrix, 0)
     return path[1:-1], score.item()
 
 
@@ -55,21 +55,21 @@ class Padded(torchcrf.CRF):
 
 
 class Ncrf(nn.Module):
-    """START and STOP come last, and the scores of all moves pass between the methods."""
+    """START and STOP come last, and the scores of all transitions pass between the methods."""
 
     def __init__(self, count):
         super().__init__()
-        moves = torch.randn(count, count)
-        moves[:, -2] = moves[-1] = -10000
-        self.transitions = nn.Parameter(moves)
+        matrix = torch.randn(count, count)
+        matrix[:, -2] = matrix[-1] = -10000
+        self.transitions = nn.Parameter(matrix)
 
     def _calculate_PZ(self, feats, mask):
-        moves = feats.transpose(0, 1).contiguous().unsqueeze(2) + self.transitions
-        first, *others = moves.unbind()
+        matrix = feats.transpose(0, 1).contiguous().unsqueeze(2) + self.transitions
+        first, *others = matrix.unbind()
         scores = first[:, -2]
         for each, counts in zip(others, mask.t()[1:], strict=True):
             scores = torch.where(counts.unsqueeze(1), step(scores, each), scores)
-        return step(scores, self.transitions)[:, -1].sum(), moves
+        return step(scores, self.transitions)[:, -1].sum(), matrix
 
     def _score_sentence(self, scores, mask, tags):
         count = scores.size(2)
@@ -82,8 +82,8 @@ class Ncrf(nn.Module):
         first, *others = (feats.transpose(0, 1).unsqueeze(2) + self.transitions).unbind()
         scores, pointers = first[:, -2], []
         unmoved = torch.arange(feats.size(2), device=feats.device)
-        for moves, counts in zip(others, mask.t()[1:].unsqueeze(2), strict=True):
-            after, before = (scores.unsqueeze(2) + moves).max(1)
+        for matrix, counts in zip(others, mask.t()[1:].unsqueeze(2), strict=True):
+            after, before = (scores.unsqueeze(2) + matrix).max(1)
             scores = after.where(counts, scores)
             pointers.append(before.where(counts, unmoved))
         path = [(scores + self.transitions[:, -1]).argmax(1, keepdim=True)]
@@ -94,8 +94,8 @@ class Ncrf(nn.Module):
         return None, paths
 
     def neg_log_likelihood_loss(self, feats, mask, tags):
-        partition, moves = self._calculate_PZ(feats, mask)
-        return partition - self._score_sentence(moves, mask, tags)
+        partition, matrix = self._calculate_PZ(feats, mask)
+        return partition - self._score_sentence(matrix, mask, tags)
 
     def loss(self, emissions, tags, mask):
         return self.neg_log_likelihood_loss(emissions, mask, tags)
@@ -111,9 +111,9 @@ class Tutorial(nn.Module):
         super().__init__()
         self.tag_to_ix = {START_TAG: 1, STOP_TAG: 0}
         self.linear = nn.Linear(count, count)
-        moves = torch.randn(count, count)
-        moves[1] = moves[:, 0] = -10000
-        self.transitions = nn.Parameter(moves)
+        matrix = torch.randn(count, count)
+        matrix[1] = matrix[:, 0] = -10000
+        self.transitions = nn.Parameter(matrix)
 
     def _opening(self):
         scores = self.transitions.new_full((1, len(self.transitions)), -10000.0)
@@ -129,8 +129,8 @@ class Tutorial(nn.Module):
     def _score_sentence(self, feats, tags):
         start, stop = self.tag_to_ix[START_TAG], self.tag_to_ix[STOP_TAG]
         path = torch.cat([tags.new_full((1,), start), tags, tags.new_full((1,), stop)])
-        moves = self.transitions[path[1:], path[:-1]]
-        return (moves.sum() + feats.gather(1, tags.unsqueeze(1)).sum()).view(1)
+        matrix = self.transitions[path[1:], path[:-1]]
+        return (matrix.sum() + feats.gather(1, tags.unsqueeze(1)).sum()).view(1)
 
     def _viterbi_decode(self, feats):
         first = (self._opening() + self.transitions).max(1).values
@@ -212,18 +212,18 @@ class Allen(nn.Module):
         start, end = self._edges()
         last = tags.gather(1, mask.sum(1, keepdim=True) - 1)
         emitted = logits.gather(2, torch.cat([tags[:, :-1], last], 1).unsqueeze(2)).squeeze(2)
-        moves = transitions[tags[:, :-1], tags[:, 1:]] * mask[:, 1:]
-        return start[tags[:, 0]] + (emitted * mask).sum(1) + moves.sum(1) + end[last[:, 0]]
+        matrix = transitions[tags[:, :-1], tags[:, 1:]] * mask[:, 1:]
+        return start[tags[:, 0]] + (emitted * mask).sum(1) + matrix.sum(1) + end[last[:, 0]]
 
     def forward(self, inputs, tags, mask):
         gold = self._joint_likelihood(inputs, self.transitions, tags, mask)
         return (gold - self._input_likelihood(inputs, self.transitions, mask)).sum()
 
     def viterbi_tags(self, logits, mask, top_k=None):
-        moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
-        moves[:-2, :-2], moves[-2, :-2], moves[:-2, -1] = self.transitions, start, end
-        moves = moves.masked_fill(self._constraint_mask == 0, -10000.0)
-        results = [scored_path(x[m], moves) for x, m in zip(logits, mask, strict=True)]
+        matrix, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
+        matrix[:-2, :-2], matrix[-2, :-2], matrix[:-2, -1] = self.transitions, start, end
+        matrix = matrix.masked_fill(self._constraint_mask == 0, -10000.0)
+        results = [scored_path(x[m], matrix) for x, m in zip(logits, mask, strict=True)]
         return [best if top_k is None else [best] * top_k for best in results]
 
     def loss(self, emissions, tags, mask):
@@ -262,11 +262,11 @@ class FlairLoss(nn.Module):
     def forward(self, features_tuple, targets):
         sums, lengths, transitions = features_tuple
         total, end = 0, transitions[self.stop_tag]
-        for moves, path in zip(sums, self._format_targets(targets, lengths), strict=True):
-            scores = moves[0, :, self.start_tag].unsqueeze(0)
-            for each in moves[1 : len(path) - 1]:
+        for matrix, path in zip(sums, self._format_targets(targets, lengths), strict=True):
+            scores = matrix[0, :, self.start_tag].unsqueeze(0)
+            for each in matrix[1 : len(path) - 1]:
                 scores = step(scores, each.t())
-            gold = moves[range(len(path) - 1), path[1:], path[:-1]].sum() + end[path[-1]]
+            gold = matrix[range(len(path) - 1), path[1:], path[:-1]].sum() + end[path[-1]]
             total = total + (scores[0] + end).logsumexp(0) - gold
         return total
 
@@ -279,9 +279,9 @@ class FlairDecoder:
     def decode(self, features_tuple, probabilities_for_all_classes, sentences):
         sums, lengths, transitions = features_tuple
         results = []
-        for moves, length in zip(sums, lengths.tolist(), strict=True):
-            best, pointers = [moves[0, :, self.start_tag]], []
-            for each in moves[1:length]:
+        for matrix, length in zip(sums, lengths.tolist(), strict=True):
+            best, pointers = [matrix[0, :, self.start_tag]], []
+            for each in matrix[1:length]:
                 scores, before = (each + best[-1]).max(1)
                 best.append(scores)
                 pointers.append(before)

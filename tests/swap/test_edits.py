@@ -32,11 +32,11 @@ class Edited(nn.Module):
         self.doubles, self.topk = False, 1
 
     def _compute_normalizer(self, emissions, mask):
-        moves = self.transitions
+        matrix = self.transitions
         {edit}
         scores = self.start_transitions + emissions[0]
         for rows, counts in zip(emissions[1:], mask[1:]):
-            after = (scores.unsqueeze(2) + moves).logsumexp(1) + rows
+            after = (scores.unsqueeze(2) + matrix).logsumexp(1) + rows
             scores = after.where(counts.unsqueeze(1), scores)
         return (scores + self.end_transitions).logsumexp(1)
 """
@@ -48,22 +48,22 @@ EDITS = {
     "emissions = emissions * SCALE": "it uses SCALE",
     "emissions = emissions.clamp(-30, 30)": "it uses clamp",
     "emissions = squash(emissions)": "it uses tanh",
-    "if len(emissions) > 50: moves = moves * 0": "it uses the constant 50",
-    "if len(emissions) > 5000: moves = moves * 0": "it uses the constant 5000",
-    "if self.training: moves = moves * 1": "it uses self.training",
+    "if len(emissions) > 50: matrix = matrix * 0": "it uses the constant 50",
+    "if len(emissions) > 5000: matrix = matrix * 0": "it uses the constant 5000",
+    "if self.training: matrix = matrix * 1": "it uses self.training",
     "self.last_mask = mask": "it passes self on, or sets an attribute of it",
     "self.history.append(mask)": "it uses self.history",
     "global SCALE; SCALE = 2": "it sets SCALE",
     "print(mask)": "it uses print",
-    "moves = moves + 0 * torch.rand_like(moves)": "it uses rand_like",
+    "matrix = matrix + 0 * torch.rand_like(matrix)": "it uses rand_like",
     # These use no foreign name or constant, so it takes a probe to see them.
     "emissions = emissions + list(self.parameters())[-1]": "its results are not",
-    "moves = moves * 2": "its results are not",
-    "moves = moves.detach()": "it differs from its family on gradients",
-    "moves.data[0] = -10000": "it changes its parameters",
-    "moves = moves.max(torch.tensor(-10000.0))": "it differs .* on very low parameters",
-    "if len(emissions) > 3 * len(moves): moves = moves * 0": "it differs .* on long input",
-    "if mask.all(): moves = moves * 0": "it differs from its family on a full batch",
+    "matrix = matrix * 2": "its results are not",
+    "matrix = matrix.detach()": "it differs from its family on gradients",
+    "matrix.data[0] = -10000": "it changes its parameters",
+    "matrix = matrix.max(torch.tensor(-10000.0))": "it differs .* on very low parameters",
+    "if len(emissions) > 3 * len(matrix): matrix = matrix * 0": "it differs .* on long input",
+    "if mask.all(): matrix = matrix * 0": "it differs from its family on a full batch",
 }
 
 
@@ -178,13 +178,13 @@ class Edited(Edited):
     tag2idx = dict(O=9, X=40)
 
     def _compute_score(self, emissions, tags, mask=None):
-        moves, start = self.transitions.clone(), self.start_transitions.clone()
+        matrix, start = self.transitions.clone(), self.start_transitions.clone()
         end, default = self.end_transitions.clone(), torch.ones_like(tags).bool()
         {edit}
         mask = default if mask is None else mask
-        steps = emissions.gather(2, tags.unsqueeze(2) % len(moves)).squeeze(2)
+        steps = emissions.gather(2, tags.unsqueeze(2) % len(matrix)).squeeze(2)
         total = start[tags[0]] + steps[0]
-        total = total + ((steps[1:] + moves[tags[:-1], tags[1:]]) * mask[1:]).sum(0)
+        total = total + ((steps[1:] + matrix[tags[:-1], tags[1:]]) * mask[1:]).sum(0)
         return total + end[tags.gather(0, mask.long().sum(0, True) - 1)[0]]
 """
 
@@ -195,8 +195,8 @@ class Edited(Edited):
     "edit",
     [
         "pass",
-        "moves[0, 2] = -10000",
-        "moves[self.tag2idx['O'], self.tag2idx['X']] = -10000",
+        "matrix[0, 2] = -10000",
+        "matrix[self.tag2idx['O'], self.tag2idx['X']] = -10000",
         "start[2] = -10000",
         "end[0] = 0",
         "default = tags != 2",
@@ -220,7 +220,7 @@ def test_an_edit_that_only_some_tags_show_keeps_its_effect(edit, can_look, monke
 COMPUTED_SOURCE = """
 class Edited(torchcrf.CRF):
     def {method}(self, emissions, {arguments}):
-        emissions, moves = emissions.clone(), self.transitions.clone()
+        emissions, matrix = emissions.clone(), self.transitions.clone()
         start, end = self.start_transitions.clone(), self.end_transitions.clone()
         a, b = self.num_tags // 2, self.num_tags * 2 // 3
         {edit}
@@ -229,13 +229,13 @@ class Edited(torchcrf.CRF):
 BODIES = {
     "_compute_normalizer": """scores = start + emissions[0]
         for rows, counts in zip(emissions[1:], mask[1:]):
-            scores = (stand_ins.step(scores, moves) + rows).where(counts.unsqueeze(1), scores)
+            scores = (stand_ins.step(scores, matrix) + rows).where(counts.unsqueeze(1), scores)
         return (scores + end).logsumexp(1)""",
     "_compute_score": """steps = emissions.gather(2, tags.unsqueeze(2)).squeeze(2)
         total = start[tags[0]] + steps[0] + end[tags.gather(0, mask.sum(0, True) - 1)[0]]
-        return total + ((steps[1:] + moves[tags[:-1], tags[1:]]) * mask[1:]).sum(0)""",
+        return total + ((steps[1:] + matrix[tags[:-1], tags[1:]]) * mask[1:]).sum(0)""",
     "_viterbi_decode": """pairs = zip(emissions.unbind(1), mask.t())
-        return [stand_ins.best_path(start, x[m], moves, end)[1] for x, m in pairs]""",
+        return [stand_ins.best_path(start, x[m], matrix, end)[1] for x, m in pairs]""",
 }
 
 
@@ -244,10 +244,10 @@ BODIES = {
     "edit",
     [
         "pass",
-        "moves[a, b] = -10000",
-        "moves[b, a] -= 1 / a",
-        "moves[a, a] += 1 / a",
-        "moves[b, a] = 0",
+        "matrix[a, b] = -10000",
+        "matrix[b, a] -= 1 / a",
+        "matrix[a, a] += 1 / a",
+        "matrix[b, a] = 0",
         "start[a] -= 1 / a",
         "end[b] -= 1 / a",
         "emissions[:, :, a] *= 2",
@@ -280,19 +280,51 @@ def test_the_gradient_of_ncrf_s_sums_hides_no_edit_to_its_partition():
         sf.swap_modules(PenalisesOneTransition(40))
 
 
-def test_with_very_many_tags_only_the_partition_is_swapped():
-    with pytest.warns(UserWarning, match="replaced _compute_normalizer; left .* over 256 tags"):
-        sf.swap_modules(torchcrf.CRF(257))
+@pytest.mark.filterwarnings("error")
+def test_a_crf_with_very_many_tags_is_swapped_whole():
+    theirs, emissions = torchcrf.CRF(257), torch.randn(20, 2, 257)
+    ours, tags = sf.swap_modules(copy.deepcopy(theirs)), emissions.argmax(2)
+    assert_same(*[(x(emissions, tags), x.decode(emissions)) for x in (ours, theirs)])
+    assert not loops(ours.decode, emissions)
+
+
+GLOBAL_SOURCE = """
+STOP_TAG, TAG2ID = 40, dict(O=50)
+class Edited(Edited):
+    tag2id = {{f"I-{{x}}" if x == 45 else f"B-{{x}}": x for x in range(73)}}
+    label_map = {{x: name for name, x in tag2id.items()}}
+"""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "if (tags == STOP_TAG).any(): matrix = matrix * 2",
+        "if (tags == TAG2ID['O']).any(): matrix = matrix * 2",
+        "for x in self.tag2id: matrix[0, self.tag2id[x]] += x[0] == 'I'",
+        "for x in tags.flatten().tolist(): end = end + (self.label_map[x] == 'I-45')",
+    ],
+)
+def test_an_edit_at_a_tag_that_a_global_or_a_label_gives_is_left(edit):
+    crf = edited(edit, SOURCE.format(edit="pass") + GOLD_SOURCE + GLOBAL_SOURCE, 73)
+    with pytest.warns(UserWarning, match="left _compute_score, since it differs"):
+        sf.swap_modules(crf)
+
+
+def test_very_many_tags_that_a_global_names_are_not_checked():
+    crf = edited("STOP_TAG", SOURCE.format(edit="pass") + GOLD_SOURCE + GLOBAL_SOURCE, 257)
+    with pytest.warns(UserWarning, match="replaced _compute_normalizer; left .* over 256 such"):
+        sf.swap_modules(crf)
 
 
 class AllowsOneTransition(stand_ins.Allen):
     def viterbi_tags(self, logits, mask):
-        moves, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
-        moves[:-2, :-2], moves[-2, :-2], moves[:-2, -1] = self.transitions, start, end
+        matrix, (start, end) = torch.full_like(self._constraint_mask, -10000.0), self._edges()
+        matrix[:-2, :-2], matrix[-2, :-2], matrix[:-2, -1] = self.transitions, start, end
         is_forbidden = self._constraint_mask == 0
         is_forbidden[len(start) // 2, len(start) // 3] = False
-        moves = moves.masked_fill(is_forbidden, -10000.0)
-        return [stand_ins.scored_path(x[m], moves) for x, m in zip(logits, mask, strict=True)]
+        matrix = matrix.masked_fill(is_forbidden, -10000.0)
+        return [stand_ins.scored_path(x[m], matrix) for x, m in zip(logits, mask, strict=True)]
 
 
 def test_a_decoder_that_lifts_one_constraint_is_left():
@@ -303,9 +335,9 @@ def test_a_decoder_that_lifts_one_constraint_is_left():
 @pytest.mark.parametrize(
     "edit",
     [
-        "moves = moves.t()",
+        "matrix = matrix.t()",
         "emissions = emissions.to(next(self.parameters()).device)",
-        "if self.doubles: moves = moves * 2",
+        "if self.doubles: matrix = matrix * 2",
     ],
 )
 def test_an_edit_that_probes_can_follow_is_swapped(edit):

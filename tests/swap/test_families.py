@@ -227,10 +227,10 @@ def test_an_offloaded_crf_is_swapped():
 
 def test_a_replica_computes_with_its_own_parameters():
     theirs, ours = pair("NCRF++")
-    moves = torch.randn(NUM_TAGS, NUM_TAGS)
+    matrix = torch.randn(NUM_TAGS, NUM_TAGS)
     replicas = [model._replicate_for_data_parallel() for model in (ours, theirs)]
     for replica in replicas:
-        replica.transitions = moves
+        replica.transitions = matrix
     assert_same(*[replica.loss(*batch()) for replica in replicas])
 
 
