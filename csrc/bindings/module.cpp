@@ -1,6 +1,7 @@
 // The Python module: the backends that this machine can run, each with a method for each kernel.
 #include "arguments.h"
 #include "decoding.h"
+#include "json.h"
 #include "recurrence.h"
 #include "tagging.h"
 
@@ -66,6 +67,7 @@ PYBIND11_MODULE(_seqlabel_fast, module) {
   py::register_local_exception_translator(translate);
   module.def("connect", connect);
   module.def("cpu_backends", cpu_backends);
+  module.def("json_lines", bindings::json_lines);
 #if defined(SEQLABEL_CUDA) && !defined(SEQLABEL_EMULATED)
   module.def("cuda_backend", [] { return Kernels{&cuda::backend, kDLCUDA}; });
   module.def("why_cuda_is_unavailable", cuda::why_unavailable);

@@ -1,16 +1,18 @@
 """The list of commands. None of their files may import torch until the command runs."""
 
-from typing import Annotated, Any
+import os
+import sys
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from seqlabel_fast import __version__
 from seqlabel_fast.cli._annotate import annotate
-from seqlabel_fast.cli._check import check
 from seqlabel_fast.cli._convert import convert
 from seqlabel_fast.cli._failures import one_line_failures
-from seqlabel_fast.cli._info import info
+from seqlabel_fast.cli._info import check, info
+from seqlabel_fast.cli._options import flag
 from seqlabel_fast.cli._output import open_output
 from seqlabel_fast.cli._score import score
 from seqlabel_fast.cli._tag import tag
@@ -45,12 +47,16 @@ def _show_version(is_asked: bool) -> None:
 
 
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the release and exit.")
-    ] = False,
+def _start(
+    context: typer.Context,
+    version: bool = flag("--version", "Show the release and exit.", callback=_show_version),
 ) -> None:
-    pass
+    # Idle threads that spin take the cores of other programs. OpenMP reads this as torch loads.
+    runs_a_model = context.invoked_subcommand in ("train", "tag", "annotate")
+    if runs_a_model and "torch" not in sys.modules and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        # With no spin at all, a run that has the machine to itself loses up to a fifth.
+        os.environ.setdefault("GOMP_SPINCOUNT", "500")
 
 
 for command in (train, tag, annotate, score, convert, info, check):

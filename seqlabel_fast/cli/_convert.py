@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
-
-import typer
+from pathlib import Path
 
 from seqlabel_fast import schemes
-from seqlabel_fast.cli import _output
 from seqlabel_fast.cli._failures import say
+from seqlabel_fast.cli._options import OUTPUT, argument, flag, option
+from seqlabel_fast.cli._output import is_same_file, is_stream, open_output, refuse_same_file
 from seqlabel_fast.cli._reading import with_reader
 from seqlabel_fast.corpus import Reader, check_spelling, format_of, name_of, open_bytes
 
@@ -19,18 +18,11 @@ from seqlabel_fast.corpus import Reader, check_spelling, format_of, name_of, ope
 @with_reader
 def convert(
     reader: Reader,
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A tagged file; - is standard input.")
-    ],
-    to: Annotated[str, typer.Option(metavar="SCHEME", help=f"{', '.join(schemes.SCHEMES)}.")],
-    scheme: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The file's own: IO, if its types have no prefix."),
-    ] = None,
-    merge_neighbours: Annotated[
-        bool, typer.Option("--merge-neighbours", help="Let IO join spans of one type that touch.")
-    ] = False,
-    output: _output.Output = None,
+    file: str = argument("FILE", "A tagged file; - is standard input."),
+    to: str = option("SCHEME", f"{', '.join(schemes.SCHEMES)}.", ...),
+    scheme: str | None = option("NAME", "The file's own: IO, if its types have no prefix."),
+    may_merge: bool = flag("--merge-neighbours", "Let IO join spans of one type that touch."),
+    output: Path | None = OUTPUT,
 ) -> None:
     """Rewrite a file's tags in another scheme, or repair them in their own.
 
@@ -38,25 +30,30 @@ def convert(
     asks for: .csv or .jsonl.
     """
     to, scheme = schemes.scheme_name(to), scheme and schemes.scheme_name(scheme)
-    if _output.is_stream(output):  # any other may be the input, since it is replaced in one step
-        _output.refuse_same_file(file, output, "the input")
+    if is_stream(output):  # any other may be the input, since it is replaced in one step
+        refuse_same_file(file, output, "the input")
     counts: Counter[bool] = Counter()  # the tags, by whether they change
+    in_scheme = schemes.convert if may_merge else schemes.convert_losslessly
 
     def change(tags: list[str]) -> list[str]:
-        converted = schemes.convert(old := schemes.with_prefixes(tags, scheme), to)
-        if to == "IO" and not merge_neighbours and schemes.spans(old) != schemes.spans(converted):
+        prefixed = schemes.with_prefixes(tags, scheme)
+        try:
+            converted = in_scheme(prefixed, to)
+        except ValueError:
             cause = f"{name_of(file)}: IO would merge neighbouring spans of one type"
-            raise ValueError(f"{cause}; choose another scheme, or pass --merge-neighbours")
+            raise ValueError(
+                f"{cause}; choose another scheme, or pass --merge-neighbours"
+            ) from None
         counts.update(map(str.__ne__, tags, converted))
         return converted
 
     check = partial(schemes.detect_scheme, scheme=scheme) if scheme else _check
-    if _output.is_same_file(file, output):
+    if is_same_file(file, output):
         reader = replace(reader, encoding=_exact(reader.encoding, str(output)))
-        with _output.open_output(output, reader.encoding, "") as stream:
+        with open_output(output, encoding=reader.encoding) as stream:
             stream.writelines(reader.repair(file, change, check=check))
     else:
-        with _output.open_output(output) as stream:
+        with open_output(output) as stream:
             lines = reader.rewrite(file, change, check=check, format=format_of(output))
             stream.writelines(f"{line}\n" for line in lines)
             stream.flush()

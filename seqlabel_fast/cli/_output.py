@@ -10,65 +10,27 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import count
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TextIO
 
-import typer
-
-Output = Annotated[
-    Path | None,
-    typer.Option("--output", metavar="FILE", help="Write here instead of to standard output."),
-]
+from seqlabel_fast.cli._failures import say
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")
 
 
-@contextmanager
 def open_output(
-    path: Path | None = None, encoding: str = "utf-8", newline: str | None = None
-) -> Iterator[TextIO]:
-    """A file is replaced only on success, so it may also be the input. One named .gz is gzipped."""
-    if path is None or is_standard(path):
-        with _standard_output() as stream:
-            yield stream
-    elif is_stream(path):
-        with path.open("a", encoding="utf-8") as stream:
-            yield stream
-    else:
-        with _replacing(path) as partial, partial.open("wb") as file:
-            packed = gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else file
-            with io.TextIOWrapper(packed, encoding, newline=newline) as text:
-                yield text
+    path: Path | None = None, *, encoding: str | None = None, keep_partial: bool = False
+) -> AbstractContextManager[TextIO]:
+    """A file is replaced only on success, so it may also be the input. One named .gz is gzipped.
 
-
-def is_same_file(file: str, output: Path | None) -> bool:
-    """Whether the results would go into this input, by whatever name, link or redirection."""
-    try:
-        read = os.fstat(sys.stdin.fileno()) if file == "-" else Path(file).stat()
-        written = os.fstat(sys.stdout.fileno()) if is_standard(output) else Path(str(output)).stat()
-    except (OSError, ValueError, AttributeError):  # absent, closed, or no file at all
-        return False
-    return stat.S_ISREG(read.st_mode) and os.path.samestat(read, written)
-
-
-def refuse_same_file(file: str, output: Path | None, content: str) -> None:
-    if is_same_file(file, output):
-        place = "standard output" if is_standard(output) else output
-        raise ValueError(f"{place}: the output would overwrite {content}; choose another file")
-
-
-def is_standard(output: Path | None) -> bool:
-    return output is None or str(output) == "-"
-
-
-def is_stream(output: Path | None) -> bool:
-    """Whether it is written as it stands. Behind /dev/stdout there may be a log that grows."""
-    if output is None or is_standard(output) or _DESCRIPTOR.fullmatch(str(output)):
-        return True
-    return output.exists() and not output.is_file()
-
-
-def _standard_output() -> AbstractContextManager[TextIO]:
+    It has UTF-8 and the system's line endings, or else the `encoding` and the endings it is given.
+    With `keep_partial`, what was written before a failure is left beside it.
+    """
+    if path is not None and is_stream(path):
+        return path.open("a", encoding="utf-8")
+    if path is not None:
+        return _replacing(path, encoding, keep_partial)
     if sys.stdout is None:
         raise OSError("standard output is closed")
     if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
@@ -79,17 +41,44 @@ def _standard_output() -> AbstractContextManager[TextIO]:
     return nullcontext(sys.stdout)
 
 
+def is_stream(output: Path | None) -> bool:
+    """Whether it is written as it stands. Behind /dev/stdout there may be a log that grows."""
+    if output is None or _DESCRIPTOR.fullmatch(str(output)):
+        return True
+    return output.exists() and not output.is_file()
+
+
+def is_same_file(file: str, output: Path | None) -> bool:
+    """Whether the results would go into this input, by whatever name, link or redirection."""
+    try:
+        read = os.fstat(sys.stdin.fileno()) if file == "-" else Path(file).stat()
+        written = output.stat() if output else os.fstat(sys.stdout.fileno())
+    except (OSError, ValueError, AttributeError):  # absent, closed, or no file at all
+        return False
+    return stat.S_ISREG(read.st_mode) and os.path.samestat(read, written)
+
+
+def refuse_same_file(file: str | None, output: Path | None, content: str) -> None:
+    if file and is_same_file(file, output):
+        place = output or "standard output"
+        raise ValueError(f"{place}: the output would overwrite {content}; choose another file")
+
+
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def _replacing(path: Path, encoding: str | None, keep_partial: bool) -> Iterator[TextIO]:
     with suppress(FileNotFoundError):  # a rename would not ask whether the file may be written
         os.close(os.open(path, os.O_WRONLY))
-    target, before = path.resolve(), None
+    target, handler = path.resolve(), None
     partial = target.with_name(f".seqlabel-{os.getpid()}.partial")
     # Left to itself, the signal from `timeout` would end the process before any tidying up.
     with suppress(ValueError):  # outside the main thread
-        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        yield partial
+        with partial.open("wb") as file:
+            packed = gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else file
+            newline = "" if encoding else None
+            with io.TextIOWrapper(packed, encoding or "utf-8", newline=newline) as text:
+                yield text
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
@@ -98,6 +87,10 @@ def _replacing(path: Path) -> Iterator[Path]:
             error.filename = path
         raise
     finally:
+        if keep_partial and partial.exists() and partial.stat().st_size:
+            names = (target.with_name(f"partial-{x}-{path.name}") for x in count(1))
+            kept = partial.rename(next(x for x in names if not x.exists()))
+            say(f"what was annotated so far is in {kept}")
         partial.unlink(missing_ok=True)
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)

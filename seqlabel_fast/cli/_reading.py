@@ -4,13 +4,12 @@ import json
 import os
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
+from seqlabel_fast.cli._options import option
 from seqlabel_fast.cli._output import refuse_same_file
 from seqlabel_fast.corpus import FORMATS, Reader, files_behind, names_by_id, shown
 
@@ -36,19 +35,12 @@ _JSON = re.compile(r"""\[\s*["']|\{""")  # Python's quotes too, to refuse them; 
 # A label with its id beside it, a comment, a code fence, or a piece of a quoted list.
 _NO_LABEL = re.compile(r"""^[0-9]+[ \t,;:]+\S|\S[ \t,;][0-9]+$|^(# |//|```)|^\[?["']\w""")
 
-
-def reading_option(*names: str, metavar: str, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Reading files")
+reading_option = partial(option, rich_help_panel="Reading files")
+FEATURE_COLUMNS = reading_option("LIST", "More columns for the model to read, such as 2,3 or pos.")
 
 
 def parse_column(text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
-
-
-FeatureColumns = Annotated[
-    str | None,
-    reading_option(metavar="LIST", help="More columns for the model to read, such as 2,3 or pos."),
-]
 
 
 def parse_columns(text: str | None) -> tuple[int | str, ...]:
@@ -65,14 +57,14 @@ def with_reader(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         options = {name: arguments.pop(name) for name in shared}
         if "output" in arguments:  # the command itself looks after its FILE
-            inputs = dict.fromkeys(map(str, files_behind(arguments["file"])), "the input")
-            inputs |= {options["labels"]: "the list of labels", options["token_file"]: "the words"}
-            for name in filter(None, inputs):
-                refuse_same_file(name, arguments["output"], inputs[name])
+            for file in files_behind(arguments["file"]):
+                refuse_same_file(str(file), arguments["output"], "the input")
+            refuse_same_file(options["labels"], arguments["output"], "the list of labels")
+            refuse_same_file(options["token_file"], arguments["output"], "the words")
         options |= {x: parse_column(options[x]) for x in shared if _OPTIONS[x][0] == "COLUMN"}
         options["delimiter"] = _DELIMITER_NAMES.get(options["delimiter"], options["delimiter"])
         if options["labels"] is not None:
-            options["labels"] = _parse_labels(options["labels"])
+            options["labels"] = parse_labels(options["labels"])
         command(Reader(**options), **arguments)
 
     vars(run)["__signature__"] = Signature(parameters)
@@ -83,21 +75,13 @@ def with_reader(command: Callable[..., None]) -> Callable[..., None]:
 def _parameter(name: str) -> Parameter:
     metavar, help = _OPTIONS[name]
     flags = [f"--{name.replace('_', '-')}", *["-d"] * (name == "delimiter")]
-    option = reading_option(*flags, metavar=metavar, help=help)
-    kind = Annotated[str | None, option] if metavar else Annotated[bool, option]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(Reader, name), annotation=kind)
+    default = reading_option(metavar, help, getattr(Reader, name), *flags)
+    kind = str | None if metavar else bool
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 
-def parse_labels(argument: str) -> list[str]:
-    """Those of a model, which has one for every id."""
-    names = names_by_id(_parse_labels(argument))
-    if missing := [id_ for id_ in range(len(names)) if str(id_) not in names]:
-        raise ValueError(f"{argument}: expected a label for each id, but {missing[0]} has none")
-    return [names[str(id_)] for id_ in range(len(names))]
-
-
-def _parse_labels(argument: str) -> list[str] | dict[str, str]:
-    """JSON, a label a line, or labels parted by commas: in a file, or given in its place."""
+def parse_labels(argument: str) -> list[str] | dict[str, str]:
+    """JSON, a label a line, or labels separated by commas: in a file, or given in its place."""
     is_file = not re.search("[,{]", argument) or os.path.exists(argument)  # noqa: PTH110 (takes any length)
     name = argument if is_file else "--labels"
     try:

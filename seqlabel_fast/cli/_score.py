@@ -5,23 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, groupby
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from seqlabel_fast import schemes, scoring
+from seqlabel_fast.cli._input import size_of
+from seqlabel_fast.cli._options import SCHEME_HELP, argument, flag, option
 from seqlabel_fast.cli._output import open_output
 from seqlabel_fast.cli._reading import parse_column, reading_option, with_reader
 from seqlabel_fast.cli._views import page_start
-from seqlabel_fast.corpus import (
-    Document,
-    Reader,
-    Sentence,
-    check_spelling,
-    in_chunks,
-    json_line,
-    name_of,
-)
+from seqlabel_fast.corpus import Document, Reader, check_spelling, in_chunks, json_line, name_of
 from seqlabel_fast.scoring import display
 
 _BATCH_TOKENS = 50_000  # enough to hide a call's fixed cost, and little to hold in memory
@@ -31,52 +23,26 @@ _KINDS = {"wrong_boundary": "wrong edge", "wrong_both": "wrong type and wrong ed
 @with_reader
 def score(
     reader: Reader,
-    file: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE",
-            help="Lines of 'token gold predicted', or the gold file of two; - is standard input.",
-        ),
-    ],
-    predicted: Annotated[
-        str | None, typer.Argument(metavar="PREDICTED", help="The predicted file of two.")
-    ] = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Count only spans that are well formed.")
-    ] = False,
-    scheme: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"{', '.join(schemes.SCHEMES)}; by default detected."),
-    ] = None,
-    raw: Annotated[
-        bool, typer.Option("--raw", "-r", help="Score each token as a span of its own.")
-    ] = False,
-    outside: Annotated[
-        str, typer.Option("--outside", "-o", metavar="TAG", help="A tag to read as O.")
-    ] = "O",
-    details: Annotated[
-        bool, typer.Option("--details", help="Add macro and overlap F1, and the confusion table.")
-    ] = False,
-    errors: Annotated[
-        bool, typer.Option("--errors", help="List the wrong entities in their context.")
-    ] = False,
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Another system's output, for a paired bootstrap."),
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="The bootstrap's.")] = 0,
-    as_html: Annotated[
-        bool, typer.Option("--html", help="Write a web page with gold beside predicted.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    predicted_column: Annotated[
-        str | None,
-        reading_option(metavar="COLUMN", help="The predicted tags; --tag-column has the gold."),
-    ] = None,
-    ignore_tokens: Annotated[
-        bool,
-        typer.Option("--ignore-tokens", help="Pair two files' tags though their tokens differ."),
-    ] = False,
+    file: str = argument(
+        "FILE", "Lines of 'token gold predicted', or the gold file of two; - is standard input."
+    ),
+    predicted: str | None = argument("PREDICTED", "The predicted file of two.", None),
+    strict: bool = flag("--strict", "Count only spans that are well formed."),
+    scheme: str | None = option("NAME", SCHEME_HELP),
+    raw: bool = flag("--raw -r", "Score each token as a span of its own."),
+    outside: str = option("TAG", "A tag to read as O.", "O", "--outside", "-o"),
+    details: bool = flag("--details", "Add macro and overlap F1, and the confusion table."),
+    errors: bool = flag("--errors", "List the wrong entities in their context."),
+    against: str | None = option("FILE", "Another system's output, for a paired bootstrap."),
+    seed: int = option("N", "The bootstrap's.", 0, min=0),
+    as_html: bool = flag("--html", "Write a web page with gold beside predicted."),
+    as_json: bool = flag("--json", "Print everything as JSON."),
+    predicted_column: str | None = reading_option(
+        "COLUMN", "The predicted tags; --tag-column has the gold."
+    ),
+    ignore_tokens: bool = flag(
+        "--ignore-tokens", "Pair two files' tags though their tokens differ."
+    ),
 ) -> None:
     """Print conlleval's report: token accuracy, and entity precision, recall and F1.
 
@@ -86,12 +52,9 @@ def score(
         raise ValueError("expected at most one of --json and --html")
     if against and ([file, predicted, against].count("-") > 1 or (predicted and file == "-")):
         raise ValueError("standard input can be read only once; name a file in its place")
+    column = parse_column(predicted_column)
     reader = replace(
-        reader,
-        outside=outside,
-        predicted_column=parse_column(predicted_column),
-        scheme=scheme,
-        ignore_tokens=ignore_tokens,
+        reader, outside=outside, predicted_column=column, scheme=scheme, ignore_tokens=ignore_tokens
     )
     count = partial(scoring.score, strict=strict, scheme=scheme, raw=raw)
     check = partial(schemes.detect_scheme, scheme=scheme) if strict or scheme else check_spelling
@@ -99,7 +62,7 @@ def score(
 
     def read(*files: Any, kept: list[Any] | None = None) -> scoring.Scores:
         items = reader.read_scored(*files, check=None if raw else check)
-        parts = (_score(x, count, raw, kept) for x in in_chunks(items, _size, _BATCH_TOKENS))
+        parts = (_score(x, count, raw, kept) for x in in_chunks(items, size_of, _BATCH_TOKENS))
         try:
             return sum(parts, next(parts, nothing))
         except schemes.LabelError:
@@ -108,7 +71,8 @@ def score(
 
     wrong: list[Any] = []  # for each sentence or document: itself, or None if it is all right
     scores = read(file, predicted, kept=wrong if errors or as_html else None)
-    facts, report = scores.to_dict(), scores.report() + _details(scores) * details
+    facts = scores.to_dict() if as_json else {}
+    report = scores.report() + (_details(scores) if details else "")
     if against:
         other = read(file, against) if predicted else read(against)
         test = scores.bootstrap(other, seed=seed)
@@ -119,11 +83,11 @@ def score(
             f"95% interval: {100 * test.low:+.2f} to {100 * test.high:+.2f}; "
             f"p: {test.p_value:.4f}\n"
         )
-    texts = [x.tokens if isinstance(x, Sentence) else x for x in wrong]
+    texts = [x.tokens if x and not isinstance(x, Document) else x for x in wrong]
     mistakes = scores.errors(texts) if texts else []
     if errors:
         facts["errors"] = [_as_dict(x, wrong[x.number]) for x in mistakes]
-        report += "".join(_listed(name_of(file), **x) for x in facts["errors"])
+        report += "".join(_listed(name_of(file), x) for x in facts["errors"])
     with open_output() as stream:
         if as_html:
             colours = display.colours_of(scores.types)
@@ -131,10 +95,6 @@ def score(
             stream.writelines(display.block(*x, colours) + "\n" for x in _sides(mistakes, wrong))
         else:
             stream.write(json_line(facts) + "\n" if as_json else display.visible(report))
-
-
-def _size(item: Sentence | Document) -> int:
-    return len(item.text if isinstance(item, Document) else item.tokens)
 
 
 def _score(
@@ -169,16 +129,17 @@ def _details(scores: scoring.Scores) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _as_dict(mistake: scoring.Mistake, item: Sentence | Document) -> dict[str, Any]:
+def _as_dict(mistake: scoring.Mistake, item: Any) -> dict[str, Any]:
     spans = {"gold": mistake.gold, "predicted": mistake.predicted}
     start = min(x.start for x in spans.values() if x)
     line = item.line if isinstance(item, Document) else item.lines[start]
     return {"line": line, **mistake._asdict(), **{k: x and x._asdict() for k, x in spans.items()}}
 
 
-def _listed(name: str, line: int, outcome: str, **others: Any) -> str:
-    sides = (f"  {x:<10} {others[x + '_context']}\n" for x in ("gold", "predicted"))
-    return f"\n{name}:{line}: {_KINDS.get(outcome, outcome.replace('_', ' '))}\n{''.join(sides)}"
+def _listed(name: str, error: dict[str, Any]) -> str:
+    kind = _KINDS.get(error["outcome"], error["outcome"].replace("_", " "))
+    sides = (f"  {x:<10} {error[x + '_context']}\n" for x in ("gold", "predicted"))
+    return f"\n{name}:{error['line']}: {kind}\n{''.join(sides)}"
 
 
 def _sides(mistakes: list[scoring.Mistake], wrong: list[Any]) -> Iterator[tuple[str, list[Any]]]:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from seqlabel_fast import schemes
-from seqlabel_fast.cli._reading import FeatureColumns, parse_columns, with_reader
-from seqlabel_fast.cli._torch import Characters, Device, running_a_model
+from seqlabel_fast.cli._options import CHARACTERS, DEVICE
+from seqlabel_fast.cli._reading import FEATURE_COLUMNS, parse_columns, with_reader
 from seqlabel_fast.corpus import Reader
 
 
@@ -18,7 +18,6 @@ def _tuning(help: str, metavar: str = "N") -> Any:
 
 
 @with_reader
-@running_a_model()
 def train(
     reader: Reader,
     file: Annotated[
@@ -45,7 +44,7 @@ def train(
             "--keep-old-hashes", help="Accept a MODEL from 0.1.0, which reveals rare words."
         ),
     ] = False,
-    feature_columns: FeatureColumns = None,
+    feature_columns: str | None = FEATURE_COLUMNS,
     encoder: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="For the bert models: a Hugging Face folder or name."),
@@ -61,7 +60,7 @@ def train(
     raw: Annotated[
         bool, typer.Option("--raw", help="Take the tags as plain ones, which mark no spans.")
     ] = False,
-    characters: Characters = False,
+    characters: bool = CHARACTERS,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with an unfinished run in DIR.")
     ] = False,
@@ -69,7 +68,7 @@ def train(
         bool, typer.Option("--overwrite", help="Replace the model in DIR when the run ends.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
-    device: Device = "cpu",
+    device: str = DEVICE,
     epochs: Annotated[int | None, _tuning("The most passes over TRAIN.")] = None,
     patience: Annotated[int | None, _tuning("Stop after N epochs with no better score.")] = None,
     batch_size: Annotated[int | None, _tuning("Sentences a step, over all processes.")] = None,

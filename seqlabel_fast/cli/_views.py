@@ -1,47 +1,75 @@
-"""Annotations for people to read: in a terminal's colours, or on a web page."""
+"""Annotations as JSON Lines, in a terminal's colours, or on a web page. All are in UTF-8."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from html import escape
+from itertools import groupby
 from pathlib import Path
 from string import Template
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from seqlabel_fast.cli._json import without_predictions
-from seqlabel_fast.corpus import CorpusError, Reader, Record
+from seqlabel_fast.corpus import CorpusError, Reader, Record, json_line, with_room
 from seqlabel_fast.scoring import display
 
 if TYPE_CHECKING:
     from seqlabel_fast.taggers import Annotation
 
+Write = Callable[[bytes], object]
+
+DIGITS = 4  # of a confidence, here and in json.h
+_LABELS = {"entities": "type", "tokens": "tag"}
+
+
+def as_json(records: list[Record], found: list["Annotation"], write: Write, tokens: bool) -> None:
+    """Each record with its `entities` and perhaps `tokens`, as `Annotation.to_dict` has them."""
+    from seqlabel_fast.taggers import cpu_kernels
+
+    keys = ["entities", "tokens"] if tokens else ["entities"]
+    roomy = (
+        with_room(_without_predictions(x), keys) if "entities" in x or "tokens" in x else x
+        for x in records
+    )
+    if not cpu_kernels():
+        for record, annotation in zip(roomy, found, strict=True):
+            lists = annotation.to_dict(tokens=tokens, digits=DIGITS)
+            write(f"{json_line(record | {key: lists[key] for key in keys})}\n".encode())
+        return
+    from _seqlabel_fast import json_lines
+
+    for arrays, group in groupby(found, lambda x: x._arrays):
+        texts = [x.text for x in group]
+        own = [next(roomy) for _ in texts]
+        json_lines(own, texts, *_columns(arrays, tokens), json_line, write)
+
 
 def as_text(
-    _: object, annotations: Sequence["Annotation"], plain: bool, codes: Mapping[str, str]
-) -> Iterator[str]:
+    _: object, found: list["Annotation"], write: Write, plain: bool, codes: Mapping[str, str]
+) -> None:
     """In brackets, but for the types that `codes` gives a terminal's colour."""
 
     def edges(name: str) -> tuple[str, str]:
         label = display.visible(f" {name}".rstrip())
         return (codes[name], f"\x1b[1m{label}\x1b[0m") if name in codes else ("[", f"{label}]")
 
-    for annotation in annotations:
+    for annotation in found:
         marks = [(x.start, x.end, *edges(x.type)) for x in _entities(annotation, plain)]
-        yield display.marked(display.visible(annotation.text), marks) + "\n"
+        write(f"{display.marked(display.visible(annotation.text), marks)}\n".encode())
 
 
 def as_html(
-    records: Sequence[Record],
-    annotations: Sequence["Annotation"],
+    records: list[Record],
+    found: list["Annotation"],
+    write: Write,
     plain: bool,
     colours: Mapping[str, str],
     text_key: str | None,
-) -> Iterator[str]:
-    for record, annotation in zip(records, annotations, strict=True):
+) -> None:
+    for record, annotation in zip(records, found, strict=True):
         if annotation.text.strip():
             sides = [*_gold(record, annotation.text, text_key), _entities(annotation, plain)]
-            yield display.block(annotation.text, sides, colours) + "\n"
+            write(f"{display.block(annotation.text, sides, colours)}\n".encode())
 
 
 def terminal_codes(colours: Mapping[str, str], stream: Any) -> dict[str, str]:
@@ -68,6 +96,26 @@ def page_start(name: str, colours: Mapping[str, str], note: str) -> str:
     return display.visible(page.substitute(texts, style=display.STYLE, legend=legend))
 
 
+def _columns(arrays: Any, tokens: bool) -> tuple[object, object]:
+    """The entities and perhaps the tokens, as `JsonItems` in json.h reads them."""
+    found, cuts, bounds = arrays.decoded, arrays._cuts, arrays._bounds
+    first, last = found.starts, found.stops - 1
+    entities = first.searchsorted(bounds), cuts.starts[first], cuts.ends[last], found.tags[first]
+    words = bounds, cuts.starts, cuts.ends, found.tags, found.confidences, tuple(arrays.labels)
+    return (*entities, found.span_confidences, tuple(arrays.kinds)), words if tokens else None
+
+
+def _without_predictions(record: Record) -> Record:
+    """Those of an earlier run. An empty list may be gold, unless more of the record is ours."""
+    own = {}
+    for key, label in _LABELS.items():
+        items, fields = record.get(key), {"text", "start", "end", label, "confidence"}
+        if isinstance(items, list) and all(isinstance(x, dict) and {*x} == fields for x in items):
+            own[key] = items
+    is_earlier_run = len(own) == 2 or "input_entities" in record or any(own.values())
+    return {key: x for key, x in record.items() if not (is_earlier_run and key in own)}
+
+
 def _entities(annotation: "Annotation", plain: bool) -> list[Any]:
     """Plain tags mark none, so each token stands as one."""
     if not plain:
@@ -84,6 +132,6 @@ def _gold(record: Record, text: str, text_key: str | None) -> list[Any]:
         return []
     with suppress(CorpusError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a text that is left out, which then has no gold
-        found = Reader(token_column=text_key).read_documents([without_predictions(record)])
+        found = Reader(token_column=text_key).read_documents([_without_predictions(record)])
         return [x.spans for x in found if x.text == text]
     return []

@@ -8,14 +8,15 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqlabel_fast.cli import _annotate, _json
+import seqlabel_fast as sf
+from seqlabel_fast.cli import _bulk, _views, main
 from seqlabel_fast.corpus import json_line, read_texts
 from seqlabel_fast.taggers import Tagger
 from tests.taggers import sample
@@ -85,18 +86,18 @@ def test_a_line_is_answered_while_the_pipe_is_still_open(monkeypatch):
     reading, writing = os.pipe()
     with os.fdopen(reading) as stdin, os.fdopen(writing, "w") as producer:
         monkeypatch.setattr("sys.stdin", stdin)
-        chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
+        chunks = _bulk.in_chunks(read_texts("-"), is_stdin=True)
         for text in "one", "two":
             print(text, file=producer, flush=True)
-            assert next(chunks) == (([text], [{"text": text}]), False)
+            assert next(chunks) == ([text], [{"text": text}], False)
         chunks.close()
 
 
 def test_a_long_file_is_read_a_part_at_a_time(monkeypatch):
     source = io.BytesIO(b"some words\n" * 100_000)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(source))
-    chunks = _annotate._in_chunks(read_texts("-"), is_stdin=True)
-    assert len(next(chunks)[0][0]) > 1000
+    chunks = _bulk.in_chunks(read_texts("-"), is_stdin=True)
+    assert len(next(chunks).texts) > 1000
     assert source.tell() < 300_000
 
 
@@ -201,7 +202,7 @@ def test_a_failure_keeps_the_old_output_and_all_that_came_before_it(annotate, na
 
 
 def test_a_long_run_shows_its_progress(annotate, monkeypatch):
-    monkeypatch.setattr(_annotate, "_FIRST_REPORT", 0)
+    monkeypatch.setattr(_bulk, "_FIRST_REPORT", 0)
     assert re.match(r"seqlabel: texts so far: 2, in \d+ s", annotate("in", **{"in": "a\nb"}).err)
     assert annotate("in", "--quiet").err == ""
 
@@ -211,19 +212,32 @@ def tagger(trained):
     return Tagger.load(trained("crf"))
 
 
-PARTS = st.sampled_from([LETTER, " ", "\n", '", "', "\\", "]", "\ud83d", "\x85é😀", " " * 10_000])
+ODD = ['", "', "\\", "]", "\ud83d", "\x85é😀", "\0\b\f\t\r\x1f~\x7f\xa0\u07ff\u0800\u2028\uffff"]
+TEXTS = st.lists(st.sampled_from([LETTER, " ", "\n", " " * 100_000, *ODD]), max_size=6).map("".join)
+VALUES = TEXTS | st.sampled_from([-(2**70), 7, True, None, 0.5, float("nan"), ["é", {"\x85": 1}]])
 
 
+@pytest.mark.parametrize("writer", [sf.backend(), "reference"])
 @given(
-    texts=st.lists(st.lists(PARTS, max_size=6).map("".join), max_size=4),
-    at_once=st.sampled_from([1, 3, 1000]),
+    rows=st.lists(st.tuples(TEXTS, st.dictionaries(st.sampled_from(ODD), VALUES)), max_size=4),
     tokens=st.booleans(),
 )
-def test_the_lines_are_those_of_to_dict_byte_for_byte(tagger, texts, at_once, tokens):
-    found = tagger.annotate(texts) + tagger.annotate(texts[:1], recall=0.99)
-    with patch.object(_json, "_AT_ONCE", at_once):
-        written = "".join(_json.json_lines([{"text": x.text} for x in found], found, tokens))
-    assert written == "".join(json_line(x.to_dict(tokens=tokens, digits=4)) + "\n" for x in found)
+def test_the_lines_are_those_of_to_dict_byte_for_byte(tagger, writer, rows, tokens):
+    texts, given = [x for x, _ in rows], [x for _, x in rows + rows[:1]]
+    found, pieces = tagger.annotate(texts) + tagger.annotate(texts[:1], recall=0.99), []
+    with sf.use_backend(writer):
+        _views.as_json(given, found, pieces.append, tokens)
+    lists = [x.to_dict(tokens=tokens, digits=4) for x in found]
+    assert [x.pop("text") for x in lists] == texts + texts[:1]
+    expected = "".join(json_line(a | b) + "\n" for a, b in zip(given, lists, strict=True))
+    assert "".join(map(bytes.decode, pieces)) == expected
+
+
+def test_a_program_can_keep_the_output_in_memory(annotate, trained):
+    expected = annotate("in", **{"in": "é"}).out
+    with redirect_stdout(io.StringIO()) as kept, pytest.raises(SystemExit):
+        main(["annotate", str(trained("crf")), "in"])
+    assert kept.getvalue() == expected != ""
 
 
 def test_recall_finds_more(annotate):
@@ -235,8 +249,8 @@ def with_workers(model, *arguments, **options):
     """A process of its own, since one that has PyTorch forks none."""
     code = """if True:
         import os, sys
-        from seqlabel_fast.cli import _annotate, main
-        _annotate._CHUNK_SIZE, os.environ["OMP_NUM_THREADS"] = 200, "2"
+        from seqlabel_fast.cli import _bulk, main
+        _bulk._CHUNK_SIZE, os.environ["OMP_NUM_THREADS"] = 200, "2"
         os.register_at_fork(after_in_child=lambda: os.write(2, b"+"))
         main(["annotate", *sys.argv[1:], "--quiet"])
     """
@@ -277,10 +291,11 @@ def test_no_worker_outlives_the_command(tmp_path, trained, ending):
 
 
 def test_a_null_left_out_is_empty_and_nan_is_written_as_json(seqlabel, trained):
-    records = '{"id": 1, "text": "Oslo", "x": NaN}\n{"id": 2}\n'
+    records = '{"id": 1, "text": "Oslo", "x": NaN}\n{"id": 2}\n{}\n'
     status, out, _ = seqlabel("annotate", trained("crf"), "-", "--no-tokens", stdin=records)
-    first, second = map(json.loads, out.splitlines())
+    first, second, third = map(json.loads, out.splitlines())
     assert (status, first["x"], second) == (0, None, {"id": 2, "entities": []})
+    assert third == {"entities": []}
 
 
 def test_stray_quotes_join_no_rows_and_a_blank_line_is_none(seqlabel, trained):
