@@ -6,11 +6,13 @@ A label is a prefix and a type (``B-PER`` or ``B_PER``), a prefix alone (``B``),
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 __all__ = [
@@ -280,9 +282,14 @@ def type_of(label: str) -> str:
     return _split(label)[1]
 
 
-def span_tags(type_: str, length: int) -> list[str]:
-    """Those of one span in BIO."""
-    return ["BI"[x > 0] + (type_ and f"-{type_}") for x in range(length)]
+def tags_of(tokens: Sequence[tuple[int, int]], found: Iterable[tuple[int, int, str]]) -> list[str]:
+    """BIO tags from offsets. A span takes each token that it touches, and that no earlier has."""
+    tags, stop = ["O"] * len(tokens), 0
+    for start, end, type_ in found:
+        first = max(stop, bisect_right(tokens, start, key=itemgetter(1)))
+        stop = max(first, bisect_left(tokens, (end,)))
+        tags[first:stop] = ["BI"[x > first] + (type_ and f"-{type_}") for x in range(first, stop)]
+    return tags
 
 
 def is_span_label(label: str) -> bool:

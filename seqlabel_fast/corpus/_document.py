@@ -124,12 +124,9 @@ class Document:
         if cuts := [x for x in edges if bisect_left(starts, x) > bisect_right(ends, x)]:
             starts, ends = sorted(starts + cuts), sorted(ends + cuts)
         firsts, record = [bisect_left(starts, x[0][0]) for x in sentences], dict(self.record)
-        words = [self.text[start:end] for start, end in zip(starts, ends, strict=True)]
-        columns = [["O"] * len(words) for _ in sides]
-        for tags, side in zip(columns, sides, strict=True):
-            for start, end, type_ in side:
-                first, stop = bisect_left(starts, start), bisect_left(starts, end)
-                tags[first:stop] = schemes.span_tags(type_, stop - first)
+        tokens = list(zip(starts, ends, strict=True))
+        words = [self.text[start:end] for start, end in tokens]
+        columns = [schemes.tags_of(tokens, side) for side in sides]
         firsts = [x for x in firsts if not any(tags[x].startswith("I") for tags in columns)]
         for first, stop in pairwise([*firsts, len(words)]):
             gold, predicted, *_ = *(tags[first:stop] for tags in columns), None

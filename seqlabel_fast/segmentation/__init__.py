@@ -1,5 +1,6 @@
 """Cuts raw text into sentences and tokens, as a training corpus was cut. It never imports torch."""
 
+from seqlabel_fast.schemes import tags_of as tags_of
 from seqlabel_fast.segmentation._cutter import Cuts as Cuts
 from seqlabel_fast.segmentation._cutter import Offsets as Offsets
 from seqlabel_fast.segmentation._cutter import Splitter as Splitter
@@ -12,7 +13,6 @@ from seqlabel_fast.segmentation._segmenter import Segmenter
 from seqlabel_fast.segmentation._spans import into_characters as into_characters
 from seqlabel_fast.segmentation._spans import reaching as reaching
 from seqlabel_fast.segmentation._spans import running_on as running_on
-from seqlabel_fast.segmentation._spans import tags_of as tags_of
 
 # The other names serve this library's own packages.
 __all__ = ["Segmenter"]

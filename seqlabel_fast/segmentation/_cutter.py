@@ -206,8 +206,10 @@ class Cutter(dict[str, bytes]):
             for at in tokens[ends[tokens - 1] - starts[tokens - 1] > 1].tolist():
                 found[at] = not self._rules._is_abbreviation(text[starts[at - 1] : ends[at - 1]])
         found[lines] = True
-        for at in (found & ~opens).nonzero()[0].tolist() if self._rules.runs_on else ():
-            found[at] = self._rules.runs_on.isdisjoint(endings(text, ends[at - 1], starts[at]))
+        if runs_on := self._rules.runs_on:
+            (at,) = (found & ~opens).nonzero()
+            gaps = zip(ends[at - 1].tolist(), starts[at].tolist(), strict=True)
+            found[at] = [runs_on.isdisjoint(endings(text, *gap)) for gap in gaps]
         opens |= found
 
 

@@ -11,6 +11,7 @@ RUN = re.compile(
     r"[^\s\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]+"
 )
 LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+_LONGEST_ENDING = 6  # characters whose kinds tell an abbreviation, with its stop
 LONGEST_CONTEXT = 8  # characters of a suffix, or of the last word of a sentence
 # Digits, and the letters and accents of scripts that use spaces. In others, words touch a link.
 _SPACED = r"a-z0-9\xc0-\u05ff\u0620-\u06d3\u0900-\u0963\u0966-\u0dff\u1e00-\u1fff"
@@ -97,15 +98,20 @@ def shape(token: str) -> str:
     return _REPEATS.sub(r"\1\1", _ALPHANUMERIC.sub(_kind, token.replace("\u2019", "'")))
 
 
+class _Kinds(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        x = chr(code)
+        is_in_word = x.isalnum() or not unaccented(x)
+        self[code] = "A" if x.isupper() else "0" if x.isdecimal() else "a" if is_in_word else x
+        return self[code]
+
+
+_KINDS = _Kinds()
+
+
 def kinds(text: str) -> str:
     """``A`` for each capital, ``a`` for any other letter or an accent, and ``0`` for a digit."""
-    return "".join(
-        "A" if x.isupper() else "0" if x.isdecimal() else "a" if _is_in_word(x) else x for x in text
-    )
-
-
-def _is_in_word(character: str) -> bool:
-    return character.isalnum() or not unaccented(character)
+    return text.translate(_KINDS)
 
 
 def contexts(token: str, at: int) -> tuple[str, str]:
@@ -115,13 +121,24 @@ def contexts(token: str, at: int) -> tuple[str, str]:
     return pair, folded(rest) if is_suffix else ""
 
 
-def endings(text: str, end: int, start: int) -> tuple[str, str]:
-    """What may carry a sentence over `text[end:start]`: its last character's kind, or last word."""
+def endings(text: str, end: int, start: int) -> list[str]:
+    """What may carry a sentence over `text[end:start]`, from the widest rule to the narrowest.
+
+    For ``Fig. 2`` they are ``.``, then ``. 0`` to ``Aaa. 0``, and ``fig.`` if the word is short.
+    Each holds the line breaks that lie in the gap.
+    """
     breaks = "\n" * min(len(LINE_BREAK.findall(text, end, start)), 2)
     word = text[max(end - LONGEST_CONTEXT - 1, 0) : end].split()[-1]
     # Only with its stop, like an abbreviation: the last word of a line may be somebody's name.
     is_word = len(word) <= LONGEST_CONTEXT and word[:-1].isalpha() and not word.isalnum()
-    return kinds(word[-1]) + breaks, folded(word) + breaks if is_word else ""
+    around = _around(kinds(word[-_LONGEST_ENDING:] + text[start]), breaks)
+    return [*around, folded(word) + breaks if is_word else ""]
+
+
+@lru_cache(maxsize=4096)
+def _around(both: str, breaks: str) -> list[str]:
+    before, after = both[:-1], (breaks or " ") + both[-1]
+    return [before[-1] + breaks, *(before[at:] + after for at in reversed(range(len(before))))]
 
 
 def _kind(match: re.Match[str]) -> str:

@@ -46,8 +46,8 @@ class Segmenter:
         cut_pairs: neighbouring characters that never share a token, such as ``_0``. Here ``A`` is
             a capital and ``a`` any other letter.
         suffixes: what is cut off the end of a word, in lower case.
-        runs_on: where no sentence ends: after a word such as ``ft.``, or after a kind of
-            character, as in `cut_pairs`. Each is followed by the line breaks that come there.
+        runs_on: where no sentence ends: after a word such as ``ft.``, after a kind of character
+            as in `cut_pairs`, or between such kinds, as ``Aa. 0``. Each holds any line breaks.
 
     Example:
         >>> Segmenter().split("Hi, Mr. Li! Bye.")

@@ -1,56 +1,64 @@
 """From labelled spans to tokens: a segmenter that can reach them, and the tags that mark them."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
+from math import inf
 
 from seqlabel_fast import schemes
-from seqlabel_fast.segmentation._cutter import Offsets
+from seqlabel_fast.segmentation._cutter import Cuts
 from seqlabel_fast.segmentation._learning import MIN_LISTED, Corpus
 from seqlabel_fast.segmentation._pieces import RUN, characters, contexts, encodable, endings
 from seqlabel_fast.segmentation._segmenter import Segmenter
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and type, in order
 Rule = tuple[str, str]  # a field of `Segmenter`, and an item of it
-Place = tuple[Rule, Rule]  # what would change the cut there: a kind, and a spelling if it has one
+Place = tuple[Rule, ...]  # what would change the cut there: kinds, then a spelling if it has one
+Survey = tuple[Counter[Place], Counter[Place]]  # all places, and those that keep a span from reach
 
 _MISSED = 0.004  # the share of spans that may stay out of reach by words, and again by sentences
 _UNWORDED = 0.25  # of the spans ending inside words, as in Korean, make characters the better unit
 # A rule that frees a span in so many uses is always taken. No other may cut between the letters of
 # words, since a model reads those far better than their pieces.
 _USES = 50
+_SENTENCES_A_SPAN = 25  # it does about as much harm to cut so many sentences as to cut one span
+_CLOSING = '.!?,;:)]"\u2019\u201d\xbb'  # no space comes before these
 
 
 def reaching(segmenter: Segmenter, texts: Sequence[str], spans: Sequence[Spans]) -> Segmenter:
     """With rules added that make nearly every span a row of whole tokens within one sentence."""
     count = sum(map(len, spans))
     for survey in (_words, _sentences) if segmenter.unit == "words" else (_sentences,):
-        places, blocked = survey(texts, segmenter.cut(texts).to_lists(), spans)
-        if sum(n for (kind, _), n in blocked.items() if _splits_words(kind)) > _UNWORDED * count:
+        places, blocked = survey(texts, segmenter.cut(texts), spans)
+        if sum(n for (kind, *_), n in blocked.items() if _splits_words(kind)) > _UNWORDED * count:
             return reaching(Segmenter(unit="characters", keeps_spaces=True), texts, spans)
-        for field, item in _chosen(places, blocked, _MISSED * count):
-            segmenter = replace(segmenter, **{field: getattr(segmenter, field) | {item}})
+        # Narrow rules would reach these spans, but few in other texts.
+        kinds, spellings = _by_rule(blocked, slice(1)), _by_rule(blocked, slice(-1, None))
+        rules = [*kinds, *(x for x, n in spellings.items() if x[1] and n >= MIN_LISTED)]
+        segmenter = _with_best(segmenter, rules, places, blocked, _MISSED * count)
     return segmenter
 
 
 def running_on(segmenter: Segmenter, tokens: Corpus, tags: Corpus) -> Segmenter:
-    """With no sentence ending at a stop that is a token inside spans, as in ``Dr . Weiss``."""
-    words = Counter(
-        endings(text := encodable(row[at - 1] + stop), len(text), len(text))[1]
-        for row, marks in zip(tokens, tags, strict=True)
-        for at, stop in enumerate(row[1:-1], 1)
-        if stop in (".", "!") and schemes.continues(marks[at], marks[at + 1])
-    )
-    usual = Segmenter().whole_words
-    found = {x for x, n in words.items() if x and (n >= MIN_LISTED or x in usual)}
-    return replace(segmenter, runs_on=segmenter.runs_on | found)
+    """With no sentence ending at the stops that a corpus has inside its own, as in ``Fig . 2``."""
+    pieces, sentences, spans, at = list[str](), [], [], 0
+    for row, marks in zip(tokens, tags, strict=True):
+        pieces += (spaced := [a + " " * (b not in _CLOSING) for a, b in pairwise([*row, " "])])
+        *starts, at = accumulate(map(len, spaced), initial=at)
+        sentences.append((starts[0], at - 1, ""))
+        spans += [(starts[a], starts[b - 1] + 1, type_) for type_, a, b in schemes.spans(marks)]
+    cuts = segmenter.cut(texts := ["".join(pieces)])
+    (places, inside), (_, blocked) = (_sentences(texts, cuts, [x]) for x in (sentences, spans))
+    for place, count in inside.items():
+        blocked[place] += count / _SENTENCES_A_SPAN  # type: ignore[assignment]
+    titles = Segmenter().whole_words  # which give nothing of the corpus away
+    rules = [x for x, n in _by_rule(inside).items() if x[1] and (n >= MIN_LISTED or x[1] in titles)]
+    return _with_best(segmenter, rules, places, blocked)
 
 
-def _words(
-    texts: Sequence[str], cuts: list[list[list[Offsets]]], spans: Sequence[Spans]
-) -> tuple[Counter[Place], Counter[Place]]:
+def _words(texts: Sequence[str], cuts: Cuts, spans: Sequence[Spans]) -> Survey:
     """The places inside tokens, and those at which spans begin or end."""
 
     def place(word: str, at: int) -> Place:
@@ -60,7 +68,7 @@ def _words(
     words: Counter[str] = Counter()
     places: Counter[Place] = Counter()
     blocked: Counter[Place] = Counter()
-    for text, sentences, found in zip(map(encodable, texts), cuts, spans, strict=True):
+    for text, sentences, found in zip(map(encodable, texts), cuts.to_lists(), spans, strict=True):
         tokens = [(0, 0), *chain.from_iterable(sentences)]
         words.update(text[a:b] for a, b in tokens)
         for edge in chain.from_iterable(x[:2] for x in found):
@@ -73,57 +81,55 @@ def _words(
     return places, blocked
 
 
-def _sentences(
-    texts: Sequence[str], cuts: list[list[list[Offsets]]], spans: Sequence[Spans]
-) -> tuple[Counter[Place], Counter[Place]]:
+def _sentences(texts: Sequence[str], cuts: Cuts, spans: Sequence[Spans]) -> Survey:
     """The places between sentences, and those that lie inside spans."""
     places: Counter[Place] = Counter()
     blocked: Counter[Place] = Counter()
-    for text, sentences, found in zip(map(encodable, texts), cuts, spans, strict=True):
-        gaps = [(a[-1][1], b[0][0]) for a, b in pairwise(sentences)]
-        own = [(("runs_on", x), ("runs_on", y)) for x, y in (endings(text, *gap) for gap in gaps)]
+    for number, (text, found) in enumerate(zip(map(encodable, texts), spans, strict=True)):
+        firsts = cuts.sentences[cuts.texts[number] + 1 : cuts.texts[number + 1]]
+        gaps = list(zip(cuts.ends[firsts - 1].tolist(), cuts.starts[firsts].tolist(), strict=True))
+        own = [tuple(("runs_on", x) for x in endings(text, *gap)) for gap in gaps]
         places.update(own)
         for start, end, _ in found:
             blocked.update(own[bisect_left(gaps, (start + 1,)) : bisect_left(gaps, (end,))])
     return places, blocked
 
 
-def _chosen(places: Counter[Place], blocked: Counter[Place], allowed: float) -> Iterator[Rule]:
-    """Again and again the rule that frees most spans for each use. It spells no rare word."""
-    uses, spellings = _by_rule(places), {spelling for _, spelling in blocked}
+def _with_best(
+    segmenter: Segmenter,
+    rules: list[Rule],
+    places: Counter[Place],
+    blocked: Counter[Place],
+    allowed: float = inf,
+) -> Segmenter:
+    """Adds again and again the rule that frees most spans for each use, while that is worth it.
+
+    It always is while more than `allowed` are blocked.
+    """
+    uses = _by_rule(places)
     while True:
+        freed, is_needed = _by_rule(blocked), blocked.total() > allowed
         worth = {
-            rule: freed / uses[rule]
-            for rule, freed in _by_rule(blocked).items()
-            if rule not in spellings or (rule[1] and freed >= MIN_LISTED)
+            x: freed[x] / (uses[x] + 1)
+            for x in rules
+            if freed[x] * _USES >= uses[x] or (freed[x] and is_needed and not _splits_words(x))
         }
-        is_needed = blocked.total() > allowed
-        rules = [x for x in worth if worth[x] * _USES >= 1 or (is_needed and not _splits_words(x))]
-        if not rules:
-            return
-        yield (best := max(rules, key=worth.__getitem__))
+        if not worth:
+            return segmenter
+        field, item = best = max(worth, key=worth.__getitem__)
+        segmenter = replace(segmenter, **{field: getattr(segmenter, field) | {item}})
         blocked = Counter({place: n for place, n in blocked.items() if best not in place})
 
 
-def _by_rule(places: Counter[Place]) -> Counter[Rule]:
+def _by_rule(places: Counter[Place], part: slice = slice(None)) -> Counter[Rule]:
     totals: Counter[Rule] = Counter()
     for place, count in places.items():
-        totals.update(dict.fromkeys(place, count))
+        totals.update(dict.fromkeys(place[part], count))
     return totals
 
 
 def _splits_words(rule: Rule) -> bool:
     return rule[0] == "suffixes" or rule in (("cut_pairs", "aa"), ("cut_pairs", "Aa"))
-
-
-def tags_of(tokens: Sequence[Offsets], spans: Spans) -> list[str]:
-    """BIO tags. A span takes each token that it touches, unless an earlier one has taken it."""
-    tags, stop = ["O"] * len(tokens), 0
-    for start, end, type_ in spans:
-        first = max(stop, bisect_right(tokens, start, key=lambda token: token[1]))
-        stop = max(first, bisect_left(tokens, (end,)))
-        tags[first:stop] = schemes.span_tags(type_, stop - first)
-    return tags
 
 
 def into_characters(

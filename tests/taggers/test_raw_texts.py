@@ -8,7 +8,7 @@ import pytest
 
 from seqlabel_fast.corpus import Document, Reader
 from seqlabel_fast.scoring import score_spans
-from seqlabel_fast.segmentation import Segmenter, reaching
+from seqlabel_fast.segmentation import Segmenter, reaching, running_on
 from seqlabel_fast.taggers import Tagger, train
 from seqlabel_fast.taggers._training.development import hold_out_documents
 from seqlabel_fast.taggers._training.sources import collect
@@ -191,8 +191,16 @@ def test_no_sentence_ends_at_a_stop_that_a_corpus_has_inside_its_spans():
     corpus = [(["Hr", ".", x, "ging", "."], ["B-X", "I-X", "I-X", "O", "O"]) for x in NAMES]
     rare = (["Qx", ".", "Li"], ["B-X", "I-X", "I-X"])
     tagger = trained([*corpus, rare])
-    assert tagger.segmenter.runs_on == {"hr."}
+    assert tagger.segmenter.runs_on == {"Aa. A"}  # which names no rare word
     assert delivered(tagger, [Document("Hr. Olmax ging.", [(0, 9, "X")])]) == 1
+    assert len(tagger.segmenter.split("Hr. Olmax ging. Qx. Li ging.")) == 2
+
+
+def test_no_sentence_ends_at_a_stop_that_a_corpus_has_inside_its_sentences():
+    rows = [["See", x, ".", "12", "here", "."] for x in ("fig", "tab", "vol", "ch")]
+    segmenter = running_on(Segmenter(), rows, [["NOUN"] * 6] * 4)
+    assert list(map(len, segmenter.split("See eq. 3 here. Go"))) == [6, 1]
+    assert running_on(Segmenter(), rows[:2], [["NOUN"] * 6] * 2) == Segmenter()
 
 
 def test_a_model_of_korean_morphemes_finds_entities_inside_words():
