@@ -61,8 +61,8 @@ def measure_runs(
                 tag = _train_crfsuite(corpus, Path(folder), quick)
             else:
                 tag = taggers.train(
-                    zip(*corpus.train[:2], strict=True),
-                    dev=corpus.dev and zip(*corpus.dev[:2], strict=True),
+                    [(x.tokens, x.tags) for x in corpus.train],
+                    dev=corpus.dev and [(x.tokens, x.tags) for x in corpus.dev],
                     out=folder,
                     model=name,
                     seed=seed,

@@ -12,7 +12,7 @@ from benchmarks.case import Case
 from benchmarks.results import Figure
 from benchmarks.taggers.corpora import corpus_of
 from seqlabel_fast import taggers
-from seqlabel_fast.taggers._calibration import calibrate, calibration_error
+from seqlabel_fast.taggers._training.scores import calibrate, calibration_error
 
 _RECALLS = (0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _RATES = [
@@ -30,7 +30,7 @@ def cases(options: Namespace) -> Iterator[Case]:
     corpus = corpus_of(options)
     if corpus.test is None or corpus.dev is None:
         raise ValueError("expected a training file, --dev and --test")
-    words, tags = corpus.test[:2]
+    words, tags = corpus.test.tokens, corpus.test.tags
     texts = [*map(" ".join, words)]
     offsets = [*map(locate, texts, words)]
     gold = {(n, *x) for n, marks in enumerate(map(entities, offsets, tags)) for x in marks}
@@ -60,7 +60,7 @@ def cases(options: Namespace) -> Iterator[Case]:
 
     @cache
     def errors(name: str) -> list[float]:
-        ours, before = found(name, 0.5), calibrate(tagger(name), words, tags).before
+        ours, before = found(name, 0.5), calibrate(tagger(name), corpus.test).before
         after = calibration_error(np.array([*ours.values()]), np.array([x in gold for x in ours]))
         return [tagger(name)._model.spec.temperature, 100 * before, 100 * after]
 

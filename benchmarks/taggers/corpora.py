@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.tables import escape
 from seqlabel_fast.corpus import Reader
-from seqlabel_fast.taggers._training.examples import Examples
+from seqlabel_fast.taggers._training.examples import Example, Examples
 from seqlabel_fast.taggers._training.sources import collect
 
 _SENTENCES, _QUICK_SENTENCES = 4000, 64  # of generated text
@@ -44,8 +44,8 @@ def corpus_of(options: Namespace) -> Corpus:
 def read(train: Path, dev: Path | None, test: Path | None, tag_column: str | None) -> Corpus:
     is_number = tag_column is not None and tag_column.lstrip("-").isdecimal()
     reader = Reader(tag_column=int(tag_column or 0) if is_number else tag_column)
-    others = (path and collect(reader.read(path), "labelled") for path in (dev, test))
-    return Corpus(train.name, collect(reader.read(train), "training"), *others)
+    others = (path and collect(reader.read(path), "labelled").sentences for path in (dev, test))
+    return Corpus(train.name, collect(reader.read(train), "training").sentences, *others)
 
 
 @cache
@@ -56,14 +56,13 @@ def generate(num_sentences: int, num_tags: int) -> Corpus:
     weights = list(accumulate(1 / rank for rank in range(1, _WORDS + 1)))
 
     def sentences(count: int) -> Examples:
-        examples = Examples([], [])
+        examples = Examples()
         for _ in range(count):
             tokens = rng.choices(words, cum_weights=weights, k=rng.randint(3, 40))
             ids = [0]
             for token in tokens:
                 ids.append(ids[-1] + 1 if rng.random() < _AMBIGUITY else int(token[-2:], 36))
-            examples.tokens.append(tokens)
-            examples.tags.append([f"T{id_ % num_tags}" for id_ in ids[1:]])
+            examples.append(Example(tokens, [f"T{id_ % num_tags}" for id_ in ids[1:]]))
         return examples
 
     held_out = max(1, num_sentences // 8)

@@ -17,6 +17,7 @@ from benchmarks.taggers.corpora import Corpus, corpus_of
 from benchmarks.taggers.speed import FULL, QUICK, begun, tagger_case
 from seqlabel_fast.taggers import Tagger, train
 from seqlabel_fast.taggers._tagger import tagger_of
+from seqlabel_fast.taggers._training.examples import Examples
 
 # CRFsuite trains slowly. It gets the smaller model, which can only make it tag faster.
 _CRFSUITE_SENTENCES = 1000
@@ -63,7 +64,7 @@ def cases(options: Namespace) -> Iterator[Case]:
 def _latency(corpus: Corpus, text: Text, quick: bool) -> Case:
     @cache
     def theirs() -> Any:
-        few = corpus.train.select(range(min(_CRFSUITE_SENTENCES, len(corpus.train.tokens))))
+        few = Examples(corpus.train[:_CRFSUITE_SENTENCES])
         with TemporaryDirectory() as folder:
             return crfsuite.train(few, Path(folder), quick)
 
@@ -85,7 +86,7 @@ def _latency(corpus: Corpus, text: Text, quick: bool) -> Case:
 
 def _own_features(corpus: Corpus, text: Text, quick: bool) -> Iterator[Case]:
     """sklearn-crfsuite's `predict` is python-crfsuite's `tag` on each sentence's dicts."""
-    few = corpus.train.select(range(min(_CRFSUITE_SENTENCES, len(corpus.train.tokens))))
+    few = Examples(corpus.train[:_CRFSUITE_SENTENCES])
     described, count = [*map(crfsuite.dicts, text)], sum(map(len, text))
 
     @cache

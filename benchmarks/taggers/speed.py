@@ -19,6 +19,7 @@ from benchmarks.timing import Effort
 from seqlabel_fast.taggers._features import Sentences
 from seqlabel_fast.taggers._models import Model, architecture_of, model_class
 from seqlabel_fast.taggers._models.model import training_batches
+from seqlabel_fast.taggers._training import examples as given
 from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Examples, repair
 from seqlabel_fast.taggers._training.learner import Learner
@@ -92,13 +93,13 @@ def _evenly(items: list[Any], count: int) -> list[Any]:
 def begun(name: str, examples: Examples, batch: list[int], device: torch.device) -> Model:
     """After one step, so that no table is zero. Tags are plain: pytorch-crf has no constraints."""
     torch.manual_seed(0)
-    _, spec = repair(examples, name, None, raw=True)
+    _, spec = repair(given.Corpus(examples), name, None, raw=True)
     with TemporaryDirectory() as folder:
         encoder = (
             save_encoder(Path(folder), examples.tokens) if architecture_of(name).encoder else None
         )
         model = model_class(name).create(spec, examples.tokens, encoder)
-    Learner(model, examples.select(batch), model.recipe, Processes(device)).step(
+    Learner(model, Examples(examples[i] for i in batch), model.recipe, Processes(device)).step(
         range(len(batch)), 0.5
     )
     model.zero_grad()

@@ -84,7 +84,6 @@ def train(
     reader = replace(reader, feature_columns=parse_columns(feature_columns))
     read = partial(
         reader.read_uncut,
-        flat=True,
         check=None if raw else partial(schemes.detect_scheme, scheme=scheme),
     )
     taggers.train(
@@ -99,6 +98,7 @@ def train(
         scheme=scheme,
         raw=raw,
         characters=characters,
+        overlaps=reader.overlaps,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,

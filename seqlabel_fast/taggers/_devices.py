@@ -65,11 +65,11 @@ def _set_aside(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def training_defaults(device: torch.device) -> Iterator[None]:
-    """Also the caller's gradient mode, and the default dtype that new layers would take."""
-    dtype = torch.get_default_dtype()
+    """Also the caller's gradient mode and generator, and the dtype that new layers would take."""
+    dtype, rng = torch.get_default_dtype(), torch.random.fork_rng(devices=[])
     torch.set_default_dtype(torch.float32)
     try:
-        with tagging_defaults(device), torch.inference_mode(False), torch.enable_grad():
+        with tagging_defaults(device), torch.inference_mode(False), torch.enable_grad(), rng:
             yield
     finally:
         torch.set_default_dtype(dtype)

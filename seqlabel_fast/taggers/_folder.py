@@ -12,10 +12,10 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -23,9 +23,6 @@ from seqlabel_fast import __version__, schemes
 
 from ._spec import MAX_LABELS, MODELS, Spec, architecture_of
 from ._weights import Weights
-
-if TYPE_CHECKING:
-    from ._models import Model
 
 FORMAT = 3
 MANIFEST = "tagger.json"
@@ -53,47 +50,26 @@ class ModelError(ValueError):
     """A folder that holds no model, a damaged one, or one from a later release."""
 
 
-def save_model(model: Any, folder: Path, **changes: Any) -> str:
-    """Of a `Model` or `Weights`, with changes to its spec. Returns what tells its weights apart."""
-    spec = replace(model.spec, **changes)
-    writer = _RELEASE_0_1 if spec.is_from_0_1 else WRITER
-    return _identity(_save(spec, model.save, folder, {"written_by": writer}))
-
-
-def finish_model(source: Path, folder: Path, temperature: float, notes: Mapping[str, Any]) -> None:
-    """Make the model in `source`, which may be `folder` itself, the result of a whole run."""
-    manifest = _read_manifest(source)
-
-    def copy(written: Path) -> None:
-        for name in manifest["sha256"]:
-            (written / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / manifest["weights"] / name, written / name)
-
-    spec = replace(_spec(manifest), temperature=temperature)
-    _save(spec, copy, folder, {"written_by": WRITER, **notes})
-
-
-def _save(
-    spec: Spec, write: Callable[[Path], None], folder: Path, notes: Mapping[str, Any]
-) -> dict[str, str]:
-    """Returns the checksums."""
-    described = _describe(spec)
+def save_model(model: Any, folder: Path, notes: Mapping[str, Any] = {}, **changes: Any) -> None:
+    """Of a `Model` or `Weights`, with `notes` for the manifest and `changes` to its spec."""
+    described = _describe(spec := replace(model.spec, **changes))
     with scratch(folder) as partial:
-        written = partial / "weights"
-        written.mkdir()
-        write(written)
+        (written := partial / "weights").mkdir()
+        model.save(written)
         (written / _SPEC).write_text(json.dumps(described), encoding="ascii")
         files = _checksums(written)
         name = _name(files)
-        _place(written, folder / name)
-    head = {"format": FORMAT, **notes, "model": described.pop("name")}
-    manifest = {**head, "weights": name, "sha256": files, **described}
+        # The same weights may be there, perhaps damaged, and perhaps beside files of the user's.
+        for part in files if (folder / name).exists() else [""]:
+            (folder / name / part).parent.mkdir(parents=True, exist_ok=True)
+            publish(written / part, folder / name / part)
+    head = {"format": FORMAT, "written_by": _RELEASE_0_1 if spec.is_from_0_1 else WRITER, **notes}
+    manifest = head | {"model": described.pop("name"), "weights": name, "sha256": files} | described
     write_text(folder / MANIFEST, json.dumps(manifest, ensure_ascii=False, indent=2) + "\n")
     for old in list(filter(is_weights, folder.iterdir())):
         # Only a folder that is named after its content is ours, with nothing of the user's in it.
         if old.name != name and old.name == _name(_checksums(old)):
             discard(old)
-    return files
 
 
 def packed(model: Any) -> dict[str, bytes]:
@@ -112,23 +88,6 @@ def unpacked(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield Path(name)
 
 
-def finished_run(folder: Path) -> tuple[object, object]:
-    """The digest of the run that has ended, if any, and the release that saved the model."""
-    manifest = _read_manifest(folder)
-    return manifest.get("run"), manifest.get("written_by")
-
-
-def holds_model(folder: Path, identity: str) -> bool:
-    """Whether what `save_model` saved is still there and whole, at any temperature."""
-    try:
-        manifest = _read_manifest(folder)
-        _verify(folder / manifest["weights"], manifest.get("sha256"))
-        _check_spec(_spec(manifest), folder / manifest["weights"], manifest["sha256"])
-    except ValueError:
-        return False
-    return _identity(manifest["sha256"]) == identity
-
-
 def is_weights(path: Path) -> bool:
     return bool(_WEIGHTS.fullmatch(path.name)) and path.is_dir()
 
@@ -142,41 +101,21 @@ def is_part_of_model(path: Path, folder: Path) -> bool:
     return any(part.exists() and part.samefile(place) for part in parts for place in places)
 
 
-def _place(written: Path, weights: Path) -> None:
-    if not weights.exists():
-        publish(written, weights)
-        return
-    # The same weights are there, perhaps damaged, and perhaps beside files of the user's.
-    for name in _files(written):
-        (weights / name).parent.mkdir(parents=True, exist_ok=True)
-        publish(written / name, weights / name)
-
-
-def load_model(folder: Path) -> "Model":
-    from ._models import model_class
-
-    return _load_latest(folder, model_class)
-
-
-def load_weights(folder: Path) -> Weights | None:
-    """Without PyTorch, and so None for a model that has an encoder."""
-    return _load_latest(folder, lambda name: None if architecture_of(name).encoder else Weights)
-
-
-def _load_latest(folder: Path, class_of: Callable[[str], Any]) -> Any:
+def load_model(folder: Path, *, as_arrays: bool = False) -> Any:
+    """A `Model`. `as_arrays` gives `Weights` with no PyTorch, or None if it has an encoder."""
     check_name(folder)
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     while True:
         try:
-            return _load(folder, manifest, class_of)
+            return _load(folder, manifest, as_arrays)
         except ModelError:
             # A run that is still training may have just put a better model in its place.
-            tried, manifest = manifest, _read_manifest(folder)
+            tried, manifest = manifest, read_manifest(folder)
             if manifest["weights"] == tried["weights"]:
                 raise
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
         cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
@@ -201,18 +140,28 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _load(folder: Path, manifest: dict[str, Any], class_of: Callable[[str], Any]) -> Any:
-    name = manifest.get("model")
+def _load(folder: Path, manifest: dict[str, Any], as_arrays: bool) -> Any:
+    name, weights = manifest.get("model"), folder / manifest["weights"]
     if name not in MODELS:
         cause = "it is damaged, or needs a later seqlabel_fast"
         raise ModelError(f"{folder}: {MANIFEST} names the unknown model {name!r:.60}; {cause}")
-    if (kind := class_of(name)) is None:
+    kind: Any = Weights
+    if not as_arrays:
+        from ._models import model_class
+
+        kind = model_class(name)
+    elif architecture_of(name).encoder:
         return None
     try:
-        spec = _spec(manifest)
-        _verify(folder / manifest["weights"], manifest.get("sha256"))
-        model = kind.load(spec, folder / manifest["weights"])
-        _check_spec(spec, folder / manifest["weights"], manifest["sha256"])
+        spec = _spec(_DEFAULTS | manifest)
+        _verify(weights, manifest.get("sha256"))
+        model = kind.load(spec, weights)
+        if spec.labels != tuple(sorted(spec.labels)):
+            raise ValueError(f"the labels in {MANIFEST} are no longer in their order")
+        if _SPEC in manifest["sha256"]:
+            saved = json.loads((weights / _SPEC).read_bytes())
+            if not isinstance(saved, dict) or _DEFAULTS | saved != _describe(spec):
+                raise ValueError(f"{MANIFEST} no longer agrees with {weights.name}/{_SPEC}")
     except PermissionError:
         raise
     except (ValueError, OSError, RecursionError, SafetensorError) as error:
@@ -221,37 +170,44 @@ def _load(folder: Path, manifest: dict[str, Any], class_of: Callable[[str], Any]
 
 
 def _spec(manifest: dict[str, Any]) -> Spec:
-    manifest = _DEFAULTS | manifest
-    labels, scheme = manifest.get("labels"), manifest.get("scheme", "")
-    is_list = isinstance(labels, list) and all(isinstance(x, str) and x for x in labels)
-    if not labels or not is_list or not len(set(labels)) == len(labels) <= MAX_LABELS:
-        raise ValueError(f"{MANIFEST} has no list of distinct labels")
-    if not all(map(schemes.is_visible, labels)):
-        raise ValueError(f"{MANIFEST} has a label with an invisible character")
-    if scheme not in (None, *schemes.SCHEMES):
-        raise ValueError(f"{MANIFEST} has the unknown scheme {scheme!r:.60}")
-    columns, segmentation = manifest["feature_columns"], manifest["segmentation"]
-    if not isinstance(columns, list) or not all(isinstance(x, str) for x in columns):
-        raise ValueError(f"{MANIFEST} has no list of feature columns")
-    if not isinstance(segmentation, dict | None):
-        raise ValueError(f"{MANIFEST} has a segmentation that is not an object")
-    temperature = manifest["temperature"]
-    if type(temperature) not in (int, float) or not 1e-3 <= temperature <= 1e3:
-        raise ValueError(f"{MANIFEST} has no temperature from 0.001 to 1000")
+    for key, (is_valid, fault) in _CHECKS.items():
+        if not is_valid(manifest.get(key, "")):
+            raise ValueError(f"{MANIFEST} has {fault}")
     spec = Spec(
-        name=str(manifest.get("model")),
-        labels=tuple(labels),
-        scheme=scheme,
+        name=manifest["model"],
+        labels=tuple(manifest["labels"]),
+        scheme=manifest["scheme"],
         by_character=manifest["by_character"] is True,
         has_features=manifest["has_features"] is True,
-        feature_columns=tuple(columns),
-        segmentation=segmentation,
-        temperature=temperature,
+        feature_columns=tuple(manifest["feature_columns"]),
+        segmentation=manifest["segmentation"],
+        temperature=manifest["temperature"],
         is_from_0_1=manifest.get("written_by") == _RELEASE_0_1,
     )
     spec.allowed()  # which checks the labels against the scheme
     spec.segmenter()  # and this its rules
     return spec
+
+
+def _are_strings(items: object) -> bool:
+    return isinstance(items, list) and all(isinstance(x, str) for x in items)
+
+
+def _are_labels(items: Any) -> bool:
+    are_visible = _are_strings(items) and all(map(schemes.is_visible, items))
+    return are_visible and 0 < len(set(items)) == len(items) <= MAX_LABELS
+
+
+_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "labels": (_are_labels, "no list of distinct labels with only visible characters"),
+    "scheme": (lambda x: x in (None, *schemes.SCHEMES), "an unknown scheme"),
+    "feature_columns": (_are_strings, "no list of feature columns"),
+    "segmentation": (lambda x: isinstance(x, dict | None), "a segmentation that is not an object"),
+    "temperature": (
+        lambda x: type(x) in (int, float) and 1e-3 <= x <= 1e3,
+        "no temperature from 0.001 to 1000",
+    ),
+}
 
 
 def _verify(weights: Path, expected: object) -> None:
@@ -266,30 +222,15 @@ def _verify(weights: Path, expected: object) -> None:
         raise ValueError(f"the list of checksums in {MANIFEST} has changed")
 
 
-def _check_spec(spec: Spec, weights: Path, files: Mapping[str, str]) -> None:
-    if spec.labels != tuple(sorted(spec.labels)):
-        raise ValueError(f"the labels in {MANIFEST} are no longer in their order")
-    if _SPEC not in files:
-        return
-    saved = json.loads((weights / _SPEC).read_bytes())
-    if not isinstance(saved, dict) or _DEFAULTS | saved != _describe(spec):
-        raise ValueError(f"{MANIFEST} no longer agrees with {weights.name}/{_SPEC}")
-
-
 def _describe(spec: Spec) -> dict[str, Any]:
     """As JSON gives it back."""
-    return json.loads(
-        json.dumps({key: x for key, x in asdict(spec).items() if key != "is_from_0_1"})
-    )
+    keys = "name", "labels", "scheme", *_DEFAULTS
+    return json.loads(json.dumps({key: getattr(spec, key) for key in keys}))
 
 
 def _name(checksums: Mapping[str, str]) -> str:
     listed = json.dumps(checksums, sort_keys=True)
     return f"weights-{hashlib.sha256(listed.encode()).hexdigest()[:12]}"
-
-
-def _identity(checksums: Mapping[str, str]) -> str:
-    return _name({name: digest for name, digest in checksums.items() if name != _SPEC})
 
 
 def _checksums(folder: Path) -> dict[str, str]:

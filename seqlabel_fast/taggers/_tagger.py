@@ -25,7 +25,7 @@ from ._features import (
     refuse_table,
     words_and_features,
 )
-from ._folder import MANIFEST, check_name, load_model, load_weights, packed, save_model, unpacked
+from ._folder import MANIFEST, check_name, load_model, packed, save_model, unpacked
 from ._results import Annotation, Arrays, Prediction
 from ._spec import Block, Emitter, Floats, Indices, Located
 from ._weights import Weights
@@ -95,7 +95,7 @@ class Tagger:
         return tagger
 
     def _open(self, folder: Path, device: "str | torch.device") -> None:
-        if str(device) == "cpu" and (weights := load_weights(folder)):
+        if str(device) == "cpu" and (weights := load_model(folder, as_arrays=True)):
             self._set_model(weights, "cpu")
         else:
             self._set_model(*_on_device(partial(load_model, folder), device))

@@ -8,10 +8,16 @@ import torch
 
 import seqlabel_fast as sf
 from seqlabel_fast.taggers import Tagger, _folder
-from seqlabel_fast.taggers._calibration import calibrate, calibration_error
 from seqlabel_fast.taggers._tagger import tagger_of
+from seqlabel_fast.taggers._training import scores
+from seqlabel_fast.taggers._training.examples import Example, Examples
+from seqlabel_fast.taggers._training.scores import calibration_error
 from tests.taggers.sample import TOKENS, outcome, train
 from tests.taggers.test_annotating import Table
+
+
+def calibrate(tagger, sentences, tags):
+    return scores.calibrate(tagger, Examples(map(Example, sentences, tags)))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,7 @@ def test_training_stores_and_reports_a_temperature_that_changes_no_tag(tmp_path,
     assert f"calibration error from {before:.1%} to {after:.1%}" in capsys.readouterr().err
     assert manifest["temperature"] != 1
     (tmp_path / "plain").mkdir()
-    _folder.finish_model(tmp_path / "model", tmp_path / "plain", 1.0, {})
+    _folder.save_model(tagger._model, tmp_path / "plain", temperature=1.0)
     plain = Tagger.load(tmp_path / "plain")
     assert [x.tags for x in tagger.predict(TOKENS)] == plain.tag(TOKENS)
     assert tagger.predict(TOKENS) != plain.predict(TOKENS)

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from seqlabel_fast.taggers import ModelError, Tagger, _folder
-from seqlabel_fast.taggers._storage import OutputFolder
 from seqlabel_fast.taggers._tagger import tagger_of
+from seqlabel_fast.taggers._training.output import OutputFolder
 from tests.taggers.sample import (
     NETWORKS,
     TOKENS,

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._storage import load_model
+from seqlabel_fast.taggers._folder import load_model
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, outcome, random_network, train
 from tests.taggers.test_resuming import interrupt

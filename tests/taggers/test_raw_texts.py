@@ -12,6 +12,7 @@ from seqlabel_fast.segmentation import Segmenter, reaching, running_on
 from seqlabel_fast.taggers import Tagger, train
 from seqlabel_fast.taggers._training.development import hold_out_documents
 from seqlabel_fast.taggers._training.sources import collect
+from seqlabel_fast.taggers._weights import Weights
 
 NAMES = ["Zorbin", "Maltek", "Quenal", "Trivan", "Olmax", "Berisol"]
 TEMPLATES = {
@@ -136,7 +137,7 @@ def test_a_tagger_saves_itself_with_its_segmenter_and_over_nothing(tmp_path):
 
 
 def test_spans_that_tags_cannot_hold_are_refused():
-    with pytest.raises(ValueError, match="overlap"):
+    with pytest.raises(ValueError, match=r"text 'New York', the spans .* overlap.*`overlaps="):
         train([Document("New York", [(0, 8, "X"), (4, 8, "Y")])])
     with pytest.raises(ValueError, match="IO would merge"):
         train([Document("Ana Bo", [(0, 3, "X"), (4, 6, "X")])], scheme="IO")
@@ -208,3 +209,56 @@ def test_a_model_of_korean_morphemes_finds_entities_inside_words():
     tagger = trained([(tokens, ["B-X", *"OOOOO"])] * 12)
     assert tagger.tag([tokens]) == [["B-X", *"OOOOO"]]
     assert delivered(tagger, [Document("한석규는 사진을 찍었다", [(0, 3, "X")])]) == 1
+
+
+def nested(count, seed=0):
+    """Each name is a span too, inside that of its street."""
+    for x in documents("See [{name} Street] today", count, seed):
+        yield replace(x, spans=[*x.spans, (4, x.spans[0].end - 7, "NAME")])
+
+
+@pytest.mark.parametrize("beside", [[], [(["Hi", "Olmax", "Street"], ["O", "B-X", "I-X"])] * 2])
+def test_the_development_f1_counts_the_spans_that_overlaps_leaves_out(tmp_path, beside):
+    dev = list(nested(6, seed=1))
+    tagger = trained([*nested(30), *beside], dev=dev + beside, out=tmp_path, overlaps="longest")
+    gold = dev + [Document("Hi Olmax Street", [(3, 15, "X")])] * len(beside)
+    assert best_f1(tmp_path) == delivered(tagger, gold) < 0.75
+    assert tagger.labels == ("B-X", "I-X", "O")
+
+
+@pytest.mark.parametrize("count", [1, 30], ids=["sentences", "texts"])
+def test_so_does_that_of_what_is_held_out(tmp_path, count):
+    spans = [(at + 4, at + end, x) for at in range(0, 480, 24) for end, x in [(9, "N"), (16, "X")]]
+    corpus = [Document("See Olmax Street today. " * 20, spans)] * count
+    tagger = trained(corpus, out=tmp_path, overlaps="longest")
+    assert best_f1(tmp_path) == delivered(tagger, corpus) == 2 / 3
+
+
+def test_the_command_reports_what_annotate_and_score_give(seqlabel):
+    text = "".join(json.dumps({"text": x.text, "label": x.spans}) + "\n" for x in nested(12))
+    command = ["train", "a.jsonl", "--dev", "a.jsonl", "--model", "crf", "--out", "m"]
+    refusal = seqlabel(*command, **{"a.jsonl": '{"text": "Hi", "label": []}\n' + text}).err
+    assert "on line 2, the spans" in refusal
+    assert "pass --overlaps longest" in refusal
+    assert "F1 66.67\n" in seqlabel(*command, "--overlaps", "longest").err
+    annotated = seqlabel("annotate", "m", "a.jsonl").out
+    assert json.loads(seqlabel("score", "-", "--json", stdin=annotated).out)["f1"] == 2 / 3
+
+
+def test_development_spans_may_overlap_unasked(tmp_path):
+    trained(list(documents("See [{name} Street] today")), dev=list(nested(4)), out=tmp_path)
+    assert best_f1(tmp_path) == 2 / 3
+
+
+def test_the_development_text_is_tagged_once_an_epoch_and_once_to_calibrate(monkeypatch):
+    sizes, emit = [], Weights.emit
+    monkeypatch.setattr(Weights, "emit", lambda *x: sizes.append(x[1].lengths.sum()) or emit(*x))
+    trained(list(documents("[{name}] left")), dev=list(documents("[{name}] left", 5)))
+    assert sizes == [10] * 4
+
+
+def test_a_latin_name_among_unspaced_words_is_scored_without_the_space_after_it(tmp_path):
+    corpus = [(["我们", "喜欢", "老师", x, "2"], ["O", "O", "O", "B-X", "O"]) for x in NAMES]
+    corpus += [(["山文", x], ["O", "O"]) for x in ("大河", "小舟", "明华")]
+    trained(corpus * 2, dev=corpus, out=tmp_path)
+    assert best_f1(tmp_path) == 1

@@ -8,7 +8,7 @@ import pytest
 
 from seqlabel_fast.taggers import ModelError, Tagger, _folder
 from seqlabel_fast.taggers._models.network import Network
-from seqlabel_fast.taggers._storage import CHECKPOINT, UNFINISHED
+from seqlabel_fast.taggers._training.output import CHECKPOINT, UNFINISHED
 from seqlabel_fast.taggers._training.trainer import Trainer
 from tests.taggers.sample import PAIRS, TOKENS, metrics, outcome, train
 
@@ -126,16 +126,17 @@ def test_a_damaged_checkpoint_is_refused_and_the_model_stays(tmp_path):
 
 
 @pytest.mark.parametrize("lost", ["weights-*/weights.safetensors", "tagger.json"])
-def test_a_run_whose_best_model_is_lost_keeps_the_best_of_the_rest(tmp_path, monkeypatch, lost):
-    monkeypatch.setattr(Trainer, "_score", lambda x, _: (0.9, 0.5 / (len(x.folder.history) + 1)))
-    interrupt(tmp_path, 3, epochs=4)
-    next(tmp_path.glob(lost)).unlink()
-    with pytest.warns(UserWarning, match="epoch 1 is missing or damaged; .* from epoch 2 on"):
-        interrupt(tmp_path, 4, epochs=4, resume=True)
-    second = next(tmp_path.glob("weights-*/weights.safetensors")).read_bytes()
-    train(tmp_path, epochs=4, resume=True)
-    assert [x.read_bytes() for x in tmp_path.glob("weights-*/weights.safetensors")] == [second]
-    assert len(metrics(tmp_path)) == 4
+def test_a_run_whose_best_model_is_lost_has_it_in_its_checkpoint(tmp_path, monkeypatch, lost):
+    monkeypatch.setattr(Trainer, "_score", lambda x: (0.9, 0.5 / (len(x.folder.history) + 1)))
+    train(tmp_path / "whole", epochs=4)
+    interrupt(folder := tmp_path / "parts", 3, epochs=4)
+    first = Tagger.load(folder).predict(TOKENS)
+    next(folder.glob(lost)).unlink()
+    interrupt(folder, 4, epochs=4, resume=True)
+    assert Tagger.load(folder).predict(TOKENS) == first
+    next(folder.glob(lost)).unlink()
+    train(folder, epochs=4, resume=True)
+    assert outcome(folder) == outcome(tmp_path / "whole")
 
 
 def test_the_old_model_stays_until_the_run_that_overwrites_it_ends(folder, tmp_path):

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from seqlabel_fast import schemes, taggers, use_backend
 from seqlabel_fast.corpus import Reader
 from seqlabel_fast.scoring import score
-from seqlabel_fast.taggers._storage import Epoch, best_epoch, has_stalled
 from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.development import hold_out
 from seqlabel_fast.taggers._training.distributed import Processes
-from seqlabel_fast.taggers._training.examples import Examples, repair
+from seqlabel_fast.taggers._training.examples import Corpus, Example, Examples, repair
 from seqlabel_fast.taggers._training.learner import Learner
+from seqlabel_fast.taggers._training.output import Epoch
+from seqlabel_fast.taggers._training.trainer import best_epoch, has_stalled
 from tests.taggers.sample import (
     DEV,
     NETWORKS,
@@ -30,6 +31,10 @@ from tests.taggers.sample import (
 )
 
 CPU = Processes(torch.device("cpu"))
+
+
+def corpus_of(tags):
+    return Corpus(Examples(Example(["word"] * len(row), row) for row in tags))
 
 
 def test_the_seed_decides_the_model_and_leaves_the_callers_generator_alone(tmp_path):
@@ -222,7 +227,7 @@ def test_a_file_without_sentence_breaks_is_learnt_in_pieces(tmp_path, capsys):
 
 def test_every_label_stays_in_the_training_part_and_the_held_out_part_has_spans():
     def split(tags):
-        return hold_out(*repair(Examples([["a"]] * len(tags), tags), "crf", None, raw=False))
+        return hold_out(*repair(corpus_of(tags), "crf", None, raw=False))
 
     for place in range(20):
         tags = [["B-X"]] * 2 + [["O"]] * 17
@@ -230,7 +235,7 @@ def test_every_label_stays_in_the_training_part_and_the_held_out_part_has_spans(
         training, development = split(tags)
         assert training.labels() == ("B-RARE", "B-X", "O")
         assert development.labels() == ("B-X", "O")
-    assert split([["B-X"]] + [["O"]] * 19)[1] is None
+    assert split([["B-X"]] + [["O"]] * 19)[1] == []
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -243,8 +248,7 @@ def test_every_label_of_a_model_lies_on_a_legal_path_or_training_is_refused(data
         scheme = data.draw(st.sampled_from([None, "IO", "IOB1", "BIO", "BIOES", "BIS"]))
         with warnings.catch_warnings(), suppress(ValueError):
             warnings.simplefilter("ignore")
-            examples = Examples([["word"] * len(tags)], [tags])
-            spec = repair(examples, "crf", scheme, raw=False, initial=spec)[1]
+            spec = repair(corpus_of([tags]), "crf", scheme, raw=False, initial=spec)[1]
     if spec and spec.scheme:
         steps, start, end = map(np.array, schemes.allowed_moves(spec.labels, spec.scheme))
         reaches = np.linalg.matrix_power(steps | np.eye(len(start), dtype=bool), len(start))
@@ -281,7 +285,7 @@ def test_one_long_sentence_is_scored_on_a_part_that_was_not_learnt(tmp_path):
 @pytest.mark.parametrize("scheme", ["BIO", "IOB1", "BIOES"])
 def test_holding_out_of_a_long_sentence_cuts_no_span(scheme):
     tags = schemes.convert(["B-X", *["I-X"] * 6] * 100, scheme)
-    examples, spec = repair(Examples([["a"] * 700], [tags]), "crf", scheme, raw=False)
+    examples, spec = repair(corpus_of([tags]), "crf", scheme, raw=False)
     training, development = hold_out(examples, spec)
     found = [
         x for row in training.tags + development.tags for x in schemes.spans(row, strict=scheme)
@@ -322,6 +326,7 @@ def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
         ({"epochs": 0}, "`epochs=` to be a whole number above 0"),
         ({"batch_size": 2.5}, "`batch_size=` to be a whole number"),
         ({"learning_rate": math.nan}, "`learning_rate=` to be a number above 0"),
+        ({"overlaps": "first"}, "unknown overlaps 'first'"),
         ({"seed": -1}, "a seed from 0"),
         ({"precision": "int8"}, "unknown precision"),
         ({"device": "gpu"}, "cannot use the device 'gpu'"),

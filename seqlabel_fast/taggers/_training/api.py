@@ -1,10 +1,12 @@
 """From labelled sentences and a user's options to a trained model in a folder."""
 
 import hashlib
+import json
 import math
 import os
+import sys
 from collections.abc import Iterable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,22 +17,29 @@ import torch
 from seqlabel_fast import __version__, schemes
 
 from .._devices import PRECISIONS, training_defaults, yielding_threads
-from .._models import Model, Recipe, Spec, architecture_of, model_class
-from .._storage import OutputFolder, digest_of, load_model
+from .._folder import load_model
+from .._models import Model, architecture_of, model_class
 from .._tagger import Tagger
-from .development import hold_out, hold_out_documents, parted, repair_development
+from .development import (
+    development_scheme,
+    hold_out,
+    hold_out_documents,
+    repair_development,
+    with_breaks,
+)
 from .distributed import join_processes
-from .examples import Examples, as_raw_text, is_unspaced, repair
+from .examples import Examples, is_unspaced, recut, repair
 from .learner import Learner
-from .progress import Display
-from .sources import FilePath, Labelled, collect
-from .trainer import Trainer
+from .output import OutputFolder, digest_of
+from .sources import FilePath, Labelled, check_learnable, collect
+from .trainer import Trainer, best_epoch
 
 _DEFAULT_MODEL = "bilstm-crf"
 _MAX_RATE = 1e36  # float32 must hold the rates that follow from it
 # A small corpus gets smaller batches, so that an epoch still has about this many steps.
 _MIN_STEPS = 32
 _MIN_BATCH_SIZE = 4
+_NO_SCORES = "keeping the last epoch, since they are too few to hold any out"
 
 
 def train(
@@ -46,6 +55,7 @@ def train(
     scheme: str | None = None,
     raw: bool = False,
     characters: bool = False,
+    overlaps: str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -75,6 +85,7 @@ def train(
         scheme: the tags' scheme; by default detected. Illegal tags are repaired, with a warning.
         raw: take the tags as plain ones, whatever they look like.
         characters: split the tokens into characters, keeping their spans, as for Chinese.
+        overlaps: `"longest"` learns only the longest of spans that overlap. All are scored.
         epochs, batch_size, learning_rate: by default the model's own.
         patience: the number of epochs without a better development score that ends the run.
         precision: `fp32`, or `bf16` or `fp16` for mixed precision.
@@ -87,17 +98,13 @@ def train(
         >>> train([(["Ana", "sings"], ["B-PER", "O"])], out="people", model="crf", progress=False)
         Tagger('crf', 2 labels, scheme='BIO')
     """
-    initial = (
-        None if init is None else _initial_model(init, model, encoder, vectors, keep_old_hashes)
-    )
-    model = initial.spec.name if initial else _DEFAULT_MODEL if model is None else model
+    initial = None if init is None else _initial(init, model, encoder, vectors, keep_old_hashes)
+    old = initial.spec if initial else None
+    model = old.name if old else _DEFAULT_MODEL if model is None else model
     pretrained = None if initial else _pretrained(model, encoder, vectors)
-    kind, start = model_class(model), {}
-    if init is not None and initial is not None:
-        # A run that replaces its initial model must know itself again once it has done so.
-        is_replaced = out is not None and Path(out).exists() and Path(out).samefile(init)
-        origin = "this folder's" if is_replaced else _fingerprint(initial.parameters())
-        start["the initial model"] = origin
+    kind, origin = model_class(model), _fingerprint(initial.parameters()) if initial else None
+    if init and out and Path(out).exists() and Path(out).samefile(init):
+        origin = "this folder's"  # so that the run still knows itself once it has replaced that
     chosen = _checked(
         epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, patience=patience
     )
@@ -108,33 +115,33 @@ def train(
     if not isinstance(seed, int) or not 0 <= seed < 2**64:
         raise ValueError(f"expected a seed from 0 to 2**64 - 1, got {seed!r}")
 
-    with (
-        join_processes(device) as processes,
-        torch.random.fork_rng(devices=[]),
-        ExitStack() as stack,
-    ):
+    with ExitStack() as stack:
+        processes = stack.enter_context(join_processes(device))
         stack.enter_context(training_defaults(processes.device))
         stack.enter_context(yielding_threads())
         if out is None and (resume or processes.size > 1):
             raise ValueError("a run needs `out=` to be resumed, or shared among processes")
-        temporary = (
-            TemporaryDirectory(prefix="seqlabel-", ignore_cleanup_errors=True)
-            if out is None
-            else nullcontext(out)
-        )
-        folder = OutputFolder(Path(stack.enter_context(temporary)))
+        where = "" if out is None else f" in {out}"
+        if out is None:
+            out = stack.enter_context(
+                TemporaryDirectory("", "seqlabel-", ignore_cleanup_errors=True)
+            )
+        folder = OutputFolder(Path(out))
         with processes.together():
             if processes.is_main:
                 stack.enter_context(folder.locked(resume=resume, overwrite=overwrite))
-            examples, development, spec = _prepared(
-                sentences,
-                dev,
-                model=model,
-                scheme=scheme,
-                raw=raw,
-                characters=characters,
-                initial=initial.spec if initial else None,
-            )
+            corpus = collect(sentences, "training", raw)
+            check_learnable(corpus, overlaps)
+            if dev is None:
+                corpus, given = hold_out_documents(corpus)
+            else:
+                given = collect(dev, "development", raw)
+            examples, spec = repair(corpus, model, scheme, raw, characters=characters, initial=old)
+            examples = with_breaks(examples, spec)
+            if given is None:
+                examples, development = hold_out(examples, spec)
+            else:  # the scheme of an initial model need not be that of the user's files
+                development = repair_development(given, spec, characters, any_scheme=bool(old))
             torch.manual_seed(seed)
             if initial:
                 network = initial.grown(spec, examples.tokens, examples.features)
@@ -142,20 +149,20 @@ def train(
                 network = kind.create(spec, examples.tokens, pretrained, examples.features)
             if is_unspaced(examples, spec):
                 network, examples, development = _with_both_cuts(network, examples, development)
-                spec = network.spec
-            if development:
-                network.check(development.features)
-            del initial
-        recipe = replace(_fitted(kind.recipe, examples), **chosen)
+            network.check(development.features)
+            del initial, corpus, given
+        small = max(_MIN_BATCH_SIZE, len(examples) // _MIN_STEPS)
+        chosen.setdefault("batch_size", min(kind.recipe.batch_size, small))
+        recipe = replace(kind.recipe, **chosen)
         # Word vectors are known by what was read, since a pipe can be read only once.
-        fixed = [weight for weight in network.parameters() if not weight.requires_grad]
+        fixed = (weight for weight in network.parameters() if not weight.requires_grad)
         folder.settings = {
             "the release": __version__,
             "the model": model,
-            **start,
+            "the initial model": origin,
             "the scheme": spec.scheme,
-            "the training data": examples.digest(network),
-            "the development data": development and development.digest(network),
+            "the training data": _digest(examples, network),
+            "the development data": _digest(development, network) if development else None,
             "the segmentation": digest_of(spec.segmentation),
             "the encoder": pretrained if encoder else None,
             "the vectors": _fingerprint(fixed) if vectors else None,
@@ -163,72 +170,46 @@ def train(
             "the precision": precision,
             **asdict(recipe),
         }
-        display = Display(progress and processes.is_main, has_spans=spec.scheme is not None)
-        if resume and processes.ask_main(lambda: folder.has_finished(overwrite=overwrite)):
-            display.say(f"this run has ended already, and its model is in {folder.path}")
-            return Tagger.load(folder.path, device=processes.device)
-        learner = Learner(network, examples, recipe, processes, precision)
         trainer = Trainer(
-            learner=learner, development=development, seed=seed, folder=folder, display=display
+            learner=Learner(network, examples, recipe, processes, precision),
+            development=development,
+            seed=seed,
+            folder=folder,
+            progress=progress and processes.is_main and sys.stderr is not None,  # unless closed
         )
-        if resume and processes.ask_main(folder.has_checkpoint):
-            trainer.resume()
-        display.begin(spec, examples, development, is_held_out=dev is None)
-        trainer.run()
-        where = "" if out is None else f" in {out}"
-        display.say(f"kept epoch {folder.best.epoch}{where}: {display.scores(folder.best)}")
-        del trainer, learner, network  # to make room for the best epoch's model
+        if resume and processes.ask_main(lambda: folder.has_finished(overwrite=overwrite)):
+            trainer.say(f"this run has ended already, and its model is{where}")
+        else:
+            if resume and processes.ask_main(folder.has_checkpoint):
+                trainer.resume()
+            scoring = f"scoring {len(development):,}" + " of the same file" * (dev is None)
+            trainer.say(
+                f"training {model} on {len(examples):,} sentences with {len(network.spec.labels)} "
+                f"{spec.scheme or 'plain'} labels, and {scoring if development else _NO_SCORES}"
+            )
+            trainer.run()
+            best = best_epoch(folder.history)
+            trainer.say(f"kept epoch {best.epoch}{where}: {trainer.scores(best)}")
+        del trainer, network  # to make room for the best epoch's model
         return Tagger.load(folder.path, device=processes.device)
 
 
-def _prepared(
-    sentences: Labelled,
-    dev: Labelled | None,
-    *,
-    model: str,
-    scheme: str | None,
-    raw: bool,
-    characters: bool,
-    initial: Spec | None,
-) -> tuple[Examples, Examples | None, Spec]:
-    """The training and the development sentences, and the model that they call for."""
-    examples = collect(sentences, "training", raw)
-    if dev is None:
-        examples, given = hold_out_documents(examples)
-    else:
-        given = collect(dev, "development", raw)
-    examples, spec = repair(examples, model, scheme, raw, characters=characters, initial=initial)
-    examples = parted(examples, spec)
-    if given is None:
-        examples, development = hold_out(examples, spec)
-    else:
-        # The scheme of an initial model need not be that of the user's files.
-        development = repair_development(
-            given,
-            spec,
-            characters=characters,
-            any_scheme=initial is not None,
-        )
-    return examples, development, spec
-
-
 def _with_both_cuts(
-    network: Model, examples: Examples, development: Examples | None
-) -> tuple[Model, Examples, Examples | None]:
+    network: Model, examples: Examples, development: Examples
+) -> tuple[Model, Examples, Examples]:
     """The model also learns the sentences as `annotate` cuts them, and is scored by that."""
     spec = network.spec
     scheme = None if schemes.are_bare_types(spec.labels) else spec.scheme
-    texts = Examples([], [], documents=as_raw_text(examples, scheme))
-    recut = texts.cut(spec.segmenter(), scheme, spec.labels)
-    spec = replace(spec, labels=tuple(sorted({*spec.labels, *recut.labels()})))
-    if development and scheme and not development.documents:
-        development = development._replace(documents=as_raw_text(development, scheme))
-    both = Examples(examples.tokens + recut.tokens, examples.tags + recut.tags)
+    more = recut(examples, spec, scheme)
+    if scheme and (tagged := Examples(x for x in development if not x.gold)):
+        raw = [x for x in development if x.gold]
+        development = Examples(raw + recut(tagged, spec, development_scheme(spec)))
+    spec = replace(spec, labels=tuple(sorted({*spec.labels, *more.labels()})))
     # The features of each cut are counted on their own, or no word would be rare.
-    return network.grown(spec, recut.tokens, ()), both, development
+    return network.grown(spec, more.tokens, ()), Examples(examples + more), development
 
 
-def _initial_model(
+def _initial(
     init: FilePath,
     model: str | None,
     encoder: FilePath | None,
@@ -237,7 +218,7 @@ def _initial_model(
 ) -> Model:
     if encoder is not None or vectors is not None:
         raise ValueError("the model of `init=` keeps its own encoder or vectors; pass neither")
-    with torch.random.fork_rng(devices=[]), training_defaults(torch.device("cpu")):
+    with training_defaults(torch.device("cpu")):
         initial = load_model(Path(init))
     if model not in (None, initial.spec.name):
         raise ValueError(
@@ -276,13 +257,17 @@ def _checked(**options: float | None) -> dict[str, Any]:
     return chosen
 
 
-def _fitted(recipe: Recipe, examples: Examples) -> Recipe:
-    small = max(_MIN_BATCH_SIZE, len(examples.tokens) // _MIN_STEPS)
-    return replace(recipe, batch_size=min(recipe.batch_size, small))
+def _digest(examples: Examples, model: Model) -> str:
+    answers = json.dumps([(x.tags, x.gold) for x in examples]).encode()
+    return _hashed([answers, *model.as_seen(examples.tokens, examples.features)])
 
 
 def _fingerprint(weights: Iterable[torch.Tensor]) -> str:
+    return _hashed(x.detach().float().contiguous().numpy().data for x in weights)
+
+
+def _hashed(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256()
-    for weight in weights:
-        digest.update(weight.detach().float().contiguous().numpy().data)
+    for part in parts:
+        digest.update(part)
     return digest.hexdigest()[:12]

@@ -1,10 +1,9 @@
 """The labelled sentences of a run, and the model that they call for."""
 
-import hashlib
-import json
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
@@ -21,81 +20,102 @@ from seqlabel_fast.segmentation import (
     tags_of,
 )
 
-from .._features import Features, features_of
-from .._models import MAX_LABELS, Model, Spec, architecture_of
+from .._features import Entries, Features, features_of
+from .._spec import MAX_LABELS, Spec, architecture_of
 
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
 _UNSPACED_SHARE = 0.2  # of tokens that are words whose edges running text would not show
 
+# The type of each span that begins in a token, and its size in tokens: 0 if it cuts one.
+Openings = tuple[tuple[str, int], ...]
 
-class Examples(NamedTuple):
-    tokens: list[list[str]]
-    tags: list[list[str]]
-    features: Features = ()  # empty, or a dict for each token, which holds its word too
-    feature_columns: tuple[str, ...] = ()  # of the file that those were read from, if any
-    documents: Sequence[Document] = ()  # raw texts with spans, which `cut` makes sentences of
-    spelling: tuple[str, ...] = ()  # the labels that marked those spans, if any did
 
-    def cut(
-        self, segmenter: Segmenter, scheme: str | None, known: Sequence[str] = ()
-    ) -> "Examples":
-        """With the documents' sentences, as `annotate` would cut them. Plain tags are types.
+class Example(NamedTuple):
+    """A sentence. Each field is empty, or has an item for each token."""
 
-        Their tags are spelt as the `known` labels are.
-        """
-        tokens, tags = list(self.tokens), list(self.tags)
-        is_bare = scheme is None or (scheme == "IO" and schemes.are_bare_types(known))
-        mark = "_" if any(schemes.has_prefix(x) and x[1:2] == "_" for x in known) else "-"
-        cuts = segmenter.cut([x.text for x in self.documents]).to_lists()
-        for document, sentences in zip(self.documents, cuts, strict=True):
-            marks = iter(tags_of(list(chain(*sentences)), document.spans))
-            for sentence in sentences:
-                tokens.append([document.text[start:end] for start, end in sentence])
-                own = schemes.convert_losslessly([next(marks) for _ in sentence], scheme or "BIO")
-                tags.append([x[2:] or x if is_bare else x.replace("-", mark, 1) for x in own])
-        return self._replace(tokens=tokens, tags=tags, documents=())
+    tokens: list[str]
+    tags: list[str]
+    features: Sequence[Entries] = ()  # each with its token's word
+    gold: Sequence[Openings] = ()  # in raw text: all spans, even those that the tags cannot hold
 
-    def select(self, indices: Sequence[int]) -> "Examples":
-        return self._replace(
-            tokens=[self.tokens[i] for i in indices],
-            tags=[self.tags[i] for i in indices],
-            features=self.features and [self.features[i] for i in indices],
-        )
+
+class Examples(list[Example]):
+    @property
+    def tokens(self) -> list[list[str]]:
+        return [x.tokens for x in self]
+
+    @property
+    def tags(self) -> list[list[str]]:
+        return [x.tags for x in self]
+
+    @property
+    def features(self) -> Features:
+        return [x.features for x in self if x.features]
 
     def labels(self) -> tuple[str, ...]:
-        return tuple(sorted({tag for tags in self.tags for tag in tags}))
+        return tuple(sorted(set(chain(*self.tags))))
 
     def are_characters(self) -> bool:
-        is_character = [len(token) == 1 for tokens in self.tokens for token in tokens]
-        return sum(is_character) >= _CHARACTER_SHARE * len(is_character)
-
-    def digest(self, model: Model) -> str:
-        digest = hashlib.sha256(json.dumps(self.tags).encode())
-        for part in model.as_seen(self.tokens, self.features):
-            digest.update(part)
-        return digest.hexdigest()[:12]
+        sizes = Counter(map(len, chain(*self.tokens)))
+        return sizes[1] >= _CHARACTER_SHARE * sizes.total()
 
     def made_legal(self, scheme: str, role: str) -> "Examples":
         if scheme == "IO" and schemes.are_bare_types(self.labels()):
             return self
-        legal = [schemes.convert(tags, scheme) for tags in self.tags]
-        pairs = zip(self.tags, legal, strict=True)
-        if count := sum(a != b for old, new in pairs for a, b in zip(old, new, strict=True)):
+        legal = Examples(x._replace(tags=schemes.convert(x.tags, scheme)) for x in self)
+        if count := sum(map(str.__ne__, chain(*self.tags), chain(*legal.tags))):
             warn(
                 f"repaired {count} {role} tags that are illegal in {scheme}, "
                 "keeping the spans that conlleval reads"
             )
-        return self._replace(tags=legal)
+        return legal
 
     def in_characters(self, scheme: str | None) -> "Examples":
+        """Those from raw text have been cut so already."""
         if self.features:
             raise ValueError(
                 "features belong to whole tokens, so they cannot go with `characters=True`"
             )
-        pairs = [
-            into_characters(*pair, scheme) for pair in zip(self.tokens, self.tags, strict=True)
-        ]
-        return Examples([tokens for tokens, _ in pairs], [tags for _, tags in pairs])
+        return Examples(
+            x if x.gold else Example(*into_characters(x.tokens, x.tags, scheme)) for x in self
+        )
+
+
+class Corpus(NamedTuple):
+    """What a user gives: tagged sentences, and raw texts with spans."""
+
+    sentences: Examples
+    documents: Sequence[Document] = ()
+    feature_columns: tuple[str, ...] = ()  # of the file that features were read from
+    spelling: tuple[str, ...] = ()  # the labels that marked the documents' spans, if any did
+
+    def cut(self, segmenter: Segmenter, scheme: str | None, known: Sequence[str]) -> Examples:
+        """All sentences, with the documents cut as `annotate` cuts them. Plain tags are types.
+
+        The new tags are spelt as the `known` labels are.
+        """
+        is_bare = scheme is None or (scheme == "IO" and schemes.are_bare_types(known))
+        mark = "_" if any(schemes.has_prefix(x) and x[1:2] == "_" for x in known) else "-"
+        examples = Examples(self.sentences)
+        cuts = segmenter.cut([x.text for x in self.documents]).to_lists()
+        for example in chain.from_iterable(map(_in_bio, self.documents, cuts)):
+            tags = schemes.convert_losslessly(example.tags, scheme or "BIO")
+            spelt = [x[2:] or x if is_bare else x.replace("-", mark, 1) for x in tags]
+            examples.append(example._replace(tags=spelt))
+        return examples
+
+
+def _in_bio(document: Document, sentences: list[list[tuple[int, int]]]) -> Iterator[Example]:
+    offsets = list(chain(*sentences))
+    words = [document.text[start:end] for start, end in offsets]
+    tags, ends = tags_of(offsets, document.flat("longest").spans), [end for _, end in offsets]
+    gold: list[Openings] = [()] * len(offsets)
+    for start, end, type_ in document.spans if offsets else ():
+        first, stop = min(bisect_right(ends, start), len(ends) - 1), bisect_right(ends, end)
+        is_whole = (offsets[first][0], ends[stop - 1]) == (start, end)
+        gold[first] += ((type_, stop - first if is_whole else 0),)
+    for a, b in pairwise([0, *accumulate(map(len, sentences))]):
+        yield Example(words[a:b], tags[a:b], gold=gold[a:b])
 
 
 def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
@@ -103,7 +123,7 @@ def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
 
 
 def repair(
-    examples: Examples,
+    corpus: Corpus,
     name: str,
     scheme: str | None,
     raw: bool,
@@ -115,16 +135,16 @@ def repair(
     if raw and scheme is not None:
         raise ValueError("`raw=True` takes tags that have no scheme, so leave out `scheme=`")
     known = initial.labels if initial else ()
-    segmenter = _segmenter(examples, characters, initial)
-    if examples.documents:
-        own, named = examples.labels() or examples.spelling, initial.scheme if initial else scheme
+    examples, segmenter = corpus.sentences, _segmenter(corpus, characters, initial)
+    if corpus.documents:
+        own, named = examples.labels() or corpus.spelling, initial.scheme if initial else scheme
         if not (named or raw) and (found := schemes.detect_scheme(own)) != "IO":
             named = found
-        examples = examples.cut(segmenter, named or "BIO", own or known)
+        examples = corpus.cut(segmenter, named or "BIO", own or known)
     by_character = characters or examples.are_characters()
     _check_no_gold_feature(examples)
     if initial is not None:
-        _check_fit(examples, initial, by_character)
+        _check_fit(corpus, initial, by_character)
         if initial.scheme is not None and not raw:
             examples, scheme = _in_scheme_of(initial, examples, scheme), initial.scheme
         raw = scheme is None
@@ -154,7 +174,7 @@ def repair(
         scheme=scheme,
         by_character=by_character,
         has_features=bool(examples.features),
-        feature_columns=examples.feature_columns,
+        feature_columns=corpus.feature_columns,
         segmentation=segmenter.to_json(),
     )
 
@@ -167,16 +187,16 @@ def _in_scheme_of(initial: Spec, examples: Examples, named: str | None) -> Examp
     if initial.scheme is None or initial.scheme == "IO":  # which would merge the spans that touch
         return examples
     prefixed = dict(zip(labels, schemes.with_prefixes(labels, named), strict=True))
-    tags = [[prefixed[tag] for tag in row] for row in examples.tags]
-    return examples._replace(tags=tags).made_legal(initial.scheme, "training")
+    examples = Examples(x._replace(tags=[prefixed[tag] for tag in x.tags]) for x in examples)
+    return examples.made_legal(initial.scheme, "training")
 
 
-def _segmenter(examples: Examples, characters: bool, initial: Spec | None) -> Segmenter:
+def _segmenter(corpus: Corpus, characters: bool, initial: Spec | None) -> Segmenter:
     """One that cuts raw text as the sentences were cut, and can reach the documents' spans."""
-    documents = examples.documents
+    examples, documents = corpus.sentences, [x.flat("longest") for x in corpus.documents]
     old = initial.segmenter() if initial and initial.segmentation is not None else None
     if characters and not (old and old.unit != "words"):
-        segmenter = Segmenter(unit="characters", keeps_spaces=not examples.tokens)
+        segmenter = Segmenter(unit="characters", keeps_spaces=not examples)
     elif initial and old and not initial.is_from_0_1:  # it learnt from more text
         segmenter = old
     elif not (old or examples.features) and _are_morphemes(examples):
@@ -206,22 +226,22 @@ def is_unspaced(examples: Examples, spec: Spec) -> bool:
     return not examples.features and unspaced > _UNSPACED_SHARE * counts.total()
 
 
-def as_raw_text(examples: Examples, scheme: str | None) -> list[Document]:
-    """Sentences of such words. With no scheme, each word is a span of its tag's type."""
+def recut(examples: Examples, spec: Spec, scheme: str | None) -> Examples:
+    """Sentences of such words as running text, cut by `annotate`. Plain tags span each word."""
     documents = []
-    for tokens, tags in zip(examples.tokens, examples.tags, strict=True):
+    for tokens, tags, *_ in examples:
         spaced = [a + " " * (a[-1:] + b[:1]).isascii() for a, b in pairwise([*tokens, ""])]
         starts = [0, *accumulate(map(len, spaced))]
         found = schemes.spans(tags) if scheme else [(x, i, i + 1) for i, x in enumerate(tags)]
-        spans: Any = [(starts[a], starts[b], x) for x, a, b in found if starts[a] < starts[b]]
-        documents.append(Document("".join(spaced), spans))
-    return documents
+        spans: Any = [(starts[a], starts[b - 1] + len(tokens[b - 1]), x) for x, a, b in found]
+        documents.append(Document("".join(spaced), [x for x in spans if x[0] < x[1]]))
+    return Corpus(Examples(), documents).cut(spec.segmenter(), scheme, spec.labels)
 
 
-def _check_fit(examples: Examples, initial: Spec, by_character: bool) -> None:
+def _check_fit(corpus: Corpus, initial: Spec, by_character: bool) -> None:
     """Whether a model can go on with these sentences."""
-    columns = examples.feature_columns
-    if initial.has_features and not examples.features:
+    columns = corpus.feature_columns
+    if initial.has_features and not corpus.sentences.features:
         raise ValueError(
             "the model of `init=` learnt from features beside the words, but these sentences have "
             "none; give them with `feature_columns=`, or as a dict for each token"
@@ -275,7 +295,8 @@ def _check_no_gold_feature(examples: Examples) -> None:
         return
     copies: set[str] | None = None
     for token, tag in zip(chain(*examples.features), chain(*examples.tags), strict=True):
-        end = _as_feature(tag)
+        prefix = "[A-Z][-_]?" if schemes.has_prefix(tag) else ""
+        end = re.compile(f":{prefix}{re.escape(schemes.type_of(tag) if prefix else tag)}$")
         keys = {x[: found.start()] for x, _ in features_of(token) if (found := end.search(x))}
         if not (copies := keys if copies is None else copies & keys):
             return
@@ -283,10 +304,3 @@ def _check_no_gold_feature(examples: Examples) -> None:
         f"the feature {min(copies or ())!r:.60} is the gold tag of every token, so the model would "
         "only copy it; leave it out of `feature_columns=` or the dicts"
     )
-
-
-def _as_feature(tag: str) -> re.Pattern[str]:
-    """The end of a feature whose value is the tag, with this prefix or another."""
-    if schemes.has_prefix(tag):
-        return re.compile(rf":[A-Z][-_]?{re.escape(schemes.type_of(tag))}$")
-    return re.compile(rf":{re.escape(tag)}$")

@@ -32,16 +32,15 @@ class Learner:
         precision: str = "fp32",
     ) -> None:
         self.model = model.to(processes.device)
-        self.lengths = [len(tokens) for tokens in examples.tokens]
+        self.lengths = [len(x.tokens) for x in examples]
         self.recipe, self.processes, self._precision = recipe, processes, precision
         self._encoded = model.encode(examples.tokens, examples.features)
         ids = {label: id_ for id_, label in enumerate(model.spec.labels)}
         self._tags = [np.array([ids[tag] for tag in tags], np.int16) for tags in examples.tags]
         self._wrapped = processes.wrap(model)
         self._weights = {name: x for name, x in model.weights().items() if x.requires_grad}
-        self._averages = {
-            n: x.detach().clone() for n, x in self._weights.items() if recipe.averaged
-        }
+        self.averages = _copied(self._weights, processes.device) if recipe.averaged else {}
+        self.best: dict[str, Tensor] = {}  # the best epoch's weights, on the CPU
         self._optimizers = model.optimizers(recipe.learning_rate)
         self._scaler = torch.GradScaler(
             processes.device.type, _FIRST_SCALES[recipe.reduction], enabled=precision == "fp16"
@@ -98,27 +97,28 @@ class Learner:
     @torch.no_grad()
     def update_average(self, count: int) -> None:
         """`count` is the number of updates before this one. Early weights fade fastest."""
-        for name, average in self._averages.items():
+        for name, average in self.averages.items():
             average.lerp_(self._weights[name], min(1, max(_MIN_AVERAGING_RATE, 3 / (count + 3))))
 
+    def keep(self) -> None:
+        """Take the present epoch as the best."""
+        self.best = _copied(self.averages or self._weights)
+
     @contextmanager
-    def averaged(self) -> Iterator[Model]:
-        """The model as it would be kept."""
-        self._swap()
+    def holding(self, weights: Mapping[str, Tensor]) -> Iterator[Model]:
+        """The model, with these weights for a while."""
+        own = _copied(self._weights if weights else {})
+        _assign(self._weights, weights)
         try:
             yield self.model.eval()
         finally:
-            self._swap()
+            _assign(self._weights, own)
 
-    @torch.no_grad()
-    def _swap(self) -> None:
-        for name, average in self._averages.items():
-            self._averages[name] = self._weights[name].detach().clone()
-            self._weights[name].copy_(average)
-
-    def state(self) -> dict[str, Tensor]:
-        state = {f"weight/{name}": x.detach() for name, x in self._weights.items()}
-        state |= {f"average/{name}": x for name, x in self._averages.items()}
+    def state(self, *, is_best: bool) -> dict[str, Tensor]:
+        """The best weights are left out while they are the present ones."""
+        parts = {"weight": self._weights, "average": self.averages}
+        parts["best"] = {} if is_best else self.best
+        state = {f"{part}/{name}": x.detach() for part in parts for name, x in parts[part].items()}
         for number, optimizer in enumerate(self._optimizers):
             for index, entries in optimizer.state_dict()["state"].items():
                 state |= {f"optimizer/{number}/{index}/{key}": x for key, x in entries.items()}
@@ -127,11 +127,10 @@ class Learner:
             state[f"scaler/{key}"] = torch.tensor(value, dtype=kind)
         return state
 
-    @torch.no_grad()
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for part, tensors in (("weight", self._weights), ("average", self._averages)):
-            for name, tensor in tensors.items():
-                tensor.copy_(state[f"{part}/{name}"])
+        _assign(self._weights, _under(state, "weight/"))
+        _assign(self.averages, _under(state, "average/"))
+        self.best = _copied(_under(state, "best/") or self.averages or self._weights)
         for number, optimizer in enumerate(self._optimizers):
             entries: dict[int, dict[str, Tensor]] = {}
             for path, tensor in _under(state, f"optimizer/{number}/").items():
@@ -143,3 +142,12 @@ class Learner:
 
 def _under(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+
+def _copied(tensors: Mapping[str, Tensor], device: torch.device | str = "cpu") -> dict[str, Tensor]:
+    return {name: x.detach().to(device, copy=True) for name, x in tensors.items()}
+
+
+def _assign(tensors: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    for name, value in values.items():
+        tensors[name].detach().copy_(value)

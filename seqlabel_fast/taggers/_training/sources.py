@@ -1,4 +1,4 @@
-"""From the forms in which users give labelled sentences to `Examples`."""
+"""From the forms in which users give labelled sentences to a `Corpus`."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,57 +9,59 @@ from typing import Any
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import NO_TOKEN, Document, Reader, Sentence, check_spelling
 
-from .._features import WORD, Entries, refuse_table, string_list, words_and_features
-from .examples import Examples
+from .._features import WORD, refuse_table, string_list, words_and_features
+from .examples import Corpus, Example, Examples
 
 FilePath = str | os.PathLike[str]
 # A corpus file, several, records, documents, or (tokens, tags) pairs such as a `Reader` gives.
 Labelled = FilePath | Iterable[Any]
 
+_NOT_ROWS = (
+    "as (tokens, tags), got (word, tag) pairs as NLTK has them; "
+    "pass tuple(zip(*sentence)) for each sentence"
+)
 
-def collect(source: Labelled, role: str, raw: bool = False) -> Examples:
-    described: list[list[Entries]] = []
-    documents: list[Document] = []
-    examples = Examples([], [], described, documents=documents)
-    all_may_be_rows, recut = True, list[Sentence]()
-    for number, pair in enumerate(_pairs(source, role, raw), 1):
-        if isinstance(pair, Document):
-            documents += [_trimmed(pair).flat()] if pair.text.strip() else []
-            continue
-        if isinstance(pair, Sentence) and not raw and _is_as_cut(pair):
-            recut.append(pair)
-            continue
-        tokens, features, tags = _parts(pair, f"{role} sentence {number}")
-        all_may_be_rows = all_may_be_rows and isinstance(pair, list) and _are_rows(pair, tuple)
-        if len(tokens) != len(tags):
-            raise ValueError(
-                f"{role} sentence {number} has {len(tokens)} tokens but {len(tags)} tags"
-            )
-        if not all(map(schemes.is_visible, set(tags))):
-            raise ValueError(f"{role} sentence {number} has an empty tag or an invisible character")
-        if tokens:
-            if not examples.tokens and isinstance(pair, Sentence) and pair.features:
-                examples = examples._replace(feature_columns=tuple(pair.features[0]))
-            examples.tokens.append(tokens)
-            examples.tags.append(tags)
-            described += [features] if features else []
-            if len(described) not in (0, len(examples.tokens)):
+
+def collect(source: Labelled, role: str, raw: bool = False) -> Corpus:
+    examples, documents, as_cut = Examples(), list[Document](), list[Sentence]()
+    columns: tuple[str, ...] = ()
+    all_may_be_rows = True
+    for number, item in enumerate(_items(source, role, raw), 1):
+        if isinstance(item, Document):
+            documents += [_trimmed(item)] if item.text.strip() else []
+        elif isinstance(item, Sentence) and not raw and _is_as_cut(item):
+            as_cut.append(item)
+        elif (example := _example(item, f"{role} sentence {number}")).tokens:
+            examples.append(example)
+            all_may_be_rows = all_may_be_rows and isinstance(item, list) and _are_rows(item, tuple)
+            if isinstance(item, Sentence) and item.features:
+                columns = columns or tuple(item.features[0])
+            if bool(example.features) != bool(examples[0].features):
                 raise TypeError(
                     f"expected features for all {role} sentences or for none, but sentence "
                     f"{number} differs from the first"
                 )
-    documents += _rejoined(recut)
-    examples = examples._replace(spelling=tuple({tag for x in recut for tag in x.tags or ()}))
-    if not (examples.tokens or documents):
+    documents += _rejoined(as_cut)
+    if not (examples or documents):
         raise ValueError(f"expected {role} sentences, but there are none")
-    if role == "training" and not (examples.tokens or any(x.spans for x in documents)):
-        raise ValueError("expected spans to learn from, but the training texts have none")
-    if described and documents:
+    if examples.features and documents:
         raise TypeError(f"expected features for all {role} sentences, but raw texts have none")
-    # Two words with their tags have the shape of two tokens and two tags.
-    if all_may_be_rows and examples.tokens:
-        raise _rows_error(f"each {role} sentence")
-    return examples
+    if all_may_be_rows and examples:  # two words with their tags look like two tokens and two tags
+        raise TypeError(f"expected each {role} sentence {_NOT_ROWS}")
+    return Corpus(examples, documents, columns, tuple({y for x in as_cut for y in x.tags or ()}))
+
+
+def check_learnable(corpus: Corpus, overlaps: str | None) -> None:
+    """Spans that overlap can all be scored, but only some of them learnt."""
+    Document("").flat(overlaps)  # which refuses an unknown rule
+    if not (corpus.sentences or any(x.spans for x in corpus.documents)):
+        raise ValueError("expected spans to learn from, but the training texts have none")
+    for text in corpus.documents:
+        try:
+            text.flat(overlaps)
+        except ValueError as error:
+            line = f" on line {text.line}" if text.line > 1 else ""
+            raise ValueError(f"in the training text {text.text!r:.40}{line}, {error}") from None
 
 
 def _is_as_cut(sentence: Sentence) -> bool:
@@ -84,14 +86,14 @@ def _rejoined(sentences: list[Sentence]) -> Iterator[Document]:
     return (Document(text[start:end], spans) for text, (start, end), spans in parts)
 
 
-def _pairs(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
+def _items(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
     items = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(items, Mapping) or not isinstance(items, Iterable):
         raise TypeError(
             f"expected the {role} sentences as paths or as (tokens, tags) pairs, "
             f"got a {type(items).__name__}"
         )
-    read = partial(Reader().read_uncut, flat=True, check=None if raw else check_spelling)
+    read = partial(Reader().read_uncut, check=None if raw else check_spelling)
     if hasattr(items, "itertuples") or hasattr(items, "features"):  # a DataFrame or a Dataset
         yield from read(items)
         return
@@ -115,11 +117,8 @@ def _pairs(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
 def _trimmed(document: Document) -> Document:
     """As a `Reader` leaves it, with no white space at the edges of its spans."""
     texts = (document.text[start:end] for start, end, _ in document.spans)
-    return (
-        document
-        if all(x == x.strip() for x in texts)
-        else next(Reader().read_documents([document]))
-    )
+    is_trimmed = all(x == x.strip() for x in texts)
+    return document if is_trimmed else next(Reader().read_documents([document]))
 
 
 def _is_record(item: Any) -> bool:
@@ -131,39 +130,29 @@ def _is_record(item: Any) -> bool:
     return isinstance(item, Mapping)
 
 
-def _tokens_of(sentence: Sentence, name: str) -> list[str] | list[Entries]:
-    if sentence.tokens[:1] == [NO_TOKEN]:
-        raise ValueError(f"{name} has tags but no words; name the file of those with `token_file=`")
-    if not sentence.features:
-        return string_list(sentence.tokens, f"the tokens of {name}")
-    if WORD in sentence.features[0]:
-        raise ValueError(f"a feature cannot be named {WORD!r}; give that column by its number")
-    pairs = zip(sentence.tokens, sentence.features, strict=True)
-    return [{WORD: word, **features} for word, features in pairs]
-
-
-def _parts(pair: Any, name: str) -> tuple[list[str], list[Entries] | None, list[str]]:
-    """The words, any features, and the tags."""
+def _example(pair: Any, name: str) -> Example:
     if isinstance(pair, Sentence):
-        pair = _tokens_of(pair, name), pair.tags
+        if pair.tokens[:1] == [NO_TOKEN]:
+            raise ValueError(f"{name} has tags but no words; name their file with `token_file=`")
+        if pair.features and WORD in pair.features[0]:
+            raise ValueError(f"a feature cannot be named {WORD!r}; give that column by its number")
+        described = zip(pair.tokens, pair.features or (), strict=bool(pair.features))
+        pair = [{WORD: word, **others} for word, others in described] or pair.tokens, pair.tags
     is_sequence = isinstance(pair, Sequence) and not isinstance(pair, str)
     if is_sequence and len(pair) != 2 and _are_rows(pair, tuple | list):
-        raise _rows_error(name)
+        raise TypeError(f"expected {name} {_NOT_ROWS}")
     if not is_sequence or len(pair) != 2:
         raise TypeError(f"expected {name} as (tokens, tags), got {pair!r:.60}")
-    tokens, tags = pair
-    words, features = words_and_features(tokens, f"the tokens of {name}")
-    return words, features, string_list(tags, f"the tags of {name}")
+    words, features = words_and_features(pair[0], f"the tokens of {name}")
+    tags = string_list(pair[1], f"the tags of {name}")
+    if len(words) != len(tags):
+        raise ValueError(f"{name} has {len(words)} tokens but {len(tags)} tags")
+    if not all(map(schemes.is_visible, set(tags))):
+        raise ValueError(f"{name} has an empty tag or an invisible character")
+    return Example(words, tags, features)
 
 
 def _are_rows(items: Sequence[Any], kind: Any) -> bool:
     return bool(items) and all(
         isinstance(x, kind) and len(x) == 2 and isinstance(x[0], str) for x in items
-    )
-
-
-def _rows_error(name: str) -> TypeError:
-    return TypeError(
-        f"expected {name} as (tokens, tags), got (word, tag) pairs as NLTK has them; "
-        "pass tuple(zip(*sentence)) for each sentence"
     )

@@ -1,66 +1,75 @@
-"""The epochs of a run: learn, score, save, and stop in time."""
+"""The epochs of a run: learn, score, save, report, and stop in time."""
 
 import math
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 import torch
+from rich.console import Console
+from rich.progress import Progress
 
-from seqlabel_fast import scoring
-from seqlabel_fast._inputs import warn
-
-from .._calibration import calibrate
 from .._models import training_batches
-from .._storage import Epoch, OutputFolder, has_stalled
-from .._tagger import Tagger, tagger_of
-from .development import development_scheme
+from .._tagger import tagger_of
 from .examples import Examples
 from .learner import Learner
-from .progress import Display
+from .output import Epoch, OutputFolder
+from .scores import calibrate, score
+
+
+def best_epoch(history: Sequence[Epoch]) -> Epoch:
+    """Of equals the last, which has trained longest."""
+    return max(reversed(history), key=_merit)
+
+
+def has_stalled(history: Sequence[Epoch], patience: int) -> bool:
+    """A model that has found no right span yet has not begun to learn, and goes on."""
+    best = max(history, key=_merit, default=None)  # of equals the first
+    return bool(best and best.f1 and len(history) - best.epoch >= patience)
+
+
+def _merit(epoch: Epoch) -> tuple[float, float]:
+    return epoch.f1 or 0, epoch.accuracy or 0
 
 
 @dataclass(kw_only=True)
 class Trainer:
     learner: Learner
-    development: Examples | None
+    development: Examples
     seed: int
     folder: OutputFolder
-    display: Display
+    progress: bool  # whether to show it on standard error
 
     def resume(self) -> None:
         with self.learner.processes.together():
             self.learner.restore(self.folder.load_checkpoint())
         self.learner.processes.on_main(self._publish)
-        self.learner.processes.on_main(self._replace_lost_best)
-        self.display.say(f"resuming after epoch {len(self.folder.history)}")
+        self.say(f"resuming after epoch {len(self.folder.history)}")
 
     def run(self) -> None:
-        folder, recipe, processes = self.folder, self.learner.recipe, self.learner.processes
-        history = folder.history
+        history, recipe = self.folder.history, self.learner.recipe
         while len(history) < recipe.epochs and not has_stalled(history, recipe.patience):
-            epoch = self._epoch(len(history) + 1)
-            history.append(epoch)
-            processes.on_main(self._save)
-            self.display.say(
+            history.append(epoch := self._epoch(len(history) + 1))
+            self.learner.processes.on_main(self._save)
+            self.say(
                 f"epoch {epoch.epoch}/{recipe.epochs}: loss {epoch.loss:.4f}, "
-                f"{self.display.scores(epoch)}, {epoch.seconds:.1f} s"
+                f"{self.scores(epoch)}, {epoch.seconds:.1f} s"
             )
-        processes.on_main(self._replace_lost_best)
-        processes.on_main(self._finish)
+        self.learner.processes.on_main(self._finish)
 
-    def _finish(self) -> None:
-        """Confidences are calibrated once, for the best epoch."""
-        found, development = None, self.development
-        if development:
-            tagger = Tagger.load(self.folder.home, device=self.learner.processes.device)
-            found = calibrate(tagger, development.features or development.tokens, development.tags)
-        self.folder.finish(found)
-        if found:
-            self.display.say(
-                f"confidences: a temperature of {found.temperature:.2f} takes the development "
-                f"calibration error from {found.before:.1%} to {found.after:.1%}"
-            )
+    def say(self, line: str) -> None:
+        if self.progress:
+            with suppress(OSError):  # a log that was closed or is full should not cost the model
+                print(line, file=sys.stderr, flush=True)
+
+    def scores(self, epoch: Epoch) -> str:
+        if epoch.accuracy is None or epoch.f1 is None:
+            return "no development score"
+        f1 = f", F1 {100 * epoch.f1:.2f}" if self.learner.model.spec.scheme else ""
+        return f"development accuracy {100 * epoch.accuracy:.2f}{f1}"
 
     def _epoch(self, number: int) -> Epoch:
         start = perf_counter()
@@ -70,9 +79,8 @@ class Trainer:
         if not math.isfinite(loss) or not self.learner.is_finite():
             raise ValueError(f"training diverged in epoch {number}; lower `learning_rate=`")
         accuracy = f1 = None
-        if development := self.development:
-            scores = processes.on_main(lambda: self._score(development))
-            accuracy, f1 = processes.total(*scores or (0.0, 0.0))
+        if self.development:
+            accuracy, f1 = processes.total(*processes.on_main(self._score) or (0.0, 0.0))
         return Epoch(number, loss, accuracy, f1, round(perf_counter() - start, 3), round(speed))
 
     def _learn(self, number: int) -> float:
@@ -83,7 +91,12 @@ class Trainer:
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         learner.model.train()
         total = torch.zeros((), device=learner.processes.device)
-        with self.display.bar(batches, f"epoch {number}/{epochs}") as counted:
+        with ExitStack() as stack:
+            counted: Iterable[list[int]] = batches
+            if self.progress and sys.stderr.isatty():
+                bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+                title = f"epoch {number}/{epochs}"
+                counted = stack.enter_context(bar).track(batches, description=title)
             for step, batch in enumerate(counted):
                 total += learner.step(batch, (number - 1 + (step + 0.5) / len(batches)) / epochs)
                 if step == (len(batches) - 1) // 2:
@@ -91,38 +104,30 @@ class Trainer:
         learner.update_average(2 * number - 1)
         return total.item()
 
-    def _score(self, development: Examples) -> tuple[float, float]:
-        """The F1 of raw texts is that of `annotate`, by character offsets."""
-        documents = development.documents
-        with self.learner.averaged() as model:
-            tagger = tagger_of(model)
-            predicted = tagger.tag(development.features or development.tokens)
-            found = tagger.annotate([x.text for x in documents]) if documents else []
-        scheme = development_scheme(model.spec)
-        scores = scoring.score(development.tags, predicted, scheme=scheme, raw=scheme is None)
-        if documents:
-            spans = [[(x.start, x.end, x.type) for x in each.entities] for each in found]
-            return scores.accuracy, scoring.score_spans([x.spans for x in documents], spans).f1
-        return scores.accuracy, scores.f1 if scheme else scores.accuracy
+    def _score(self) -> tuple[float, float]:
+        with self.learner.holding(self.learner.averages) as model:
+            return score(tagger_of(model), self.development)
 
     def _save(self) -> None:
+        if is_best := best_epoch(self.folder.history) is self.folder.history[-1]:
+            self.learner.keep()
         # The checkpoint comes first, since a resumed run can redo the rest from it.
-        self.folder.save_checkpoint(self.learner.state())
-        self._publish()
-
-    def _publish(self) -> None:
-        if self.folder.best is self.folder.history[-1]:
-            with self.learner.averaged() as model:
-                self.folder.save_best(model)
+        self.folder.save_checkpoint(self.learner.state(is_best=is_best))
+        if is_best:
+            self._publish()
         self.folder.write_log()
 
-    def _replace_lost_best(self) -> None:
-        """If the best model has gone from the folder, the present one takes its place."""
-        folder = self.folder
-        if not folder.holds_best():
-            warn(
-                f"{folder.path}: the model of epoch {folder.best.epoch} is missing or damaged; "
-                f"keeping the best from epoch {len(folder.history)} on"
+    def _publish(self) -> None:
+        with self.learner.holding(self.learner.best) as model:
+            self.folder.save_best(model)
+
+    def _finish(self) -> None:
+        """Confidences are calibrated once, for the best epoch."""
+        with self.learner.holding(self.learner.best) as model:
+            found = calibrate(tagger_of(model), self.development) if self.development else None
+            self.folder.finish(model, found)
+        if found:
+            self.say(
+                f"confidences: a temperature of {found.temperature:.2f} takes the development "
+                f"calibration error from {found.before:.1%} to {found.after:.1%}"
             )
-            folder.forget_best()
-            self._save()

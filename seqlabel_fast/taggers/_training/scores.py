@@ -1,6 +1,5 @@
-"""The temperature at which a model's confidences say how often it is right."""
+"""How a model does on the development sentences, and the temperature that fits them."""
 
-from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -9,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqlabel_fast import schemes
+from seqlabel_fast.scoring import Counts
 
-from ._decoding import Decoded
-from ._features import GivenSentence
-from ._tagger import Tagger
+from .._decoding import Decoded
+from .._tagger import Tagger
+from .examples import Example, Examples
 
 _BINS = 10  # of equal width
 # A prior on log2 of the temperature. A few right answers would else drive every confidence to 1.
@@ -29,12 +29,35 @@ class Calibration(NamedTuple):
     after: float
 
 
-def calibrate(
-    tagger: Tagger, sentences: Sequence[GivenSentence], tags: Sequence[Sequence[str]]
-) -> Calibration | None:
+def score(tagger: Tagger, examples: Examples) -> tuple[float, float]:
+    """The accuracy, and the F1 over all gold spans or, for plain tags, the accuracy again."""
+    tags = tagger.tag(examples.features or examples.tokens)
+    accuracy = sum(map(str.__eq__, chain(*tags), chain(*examples.tags))) / sum(map(len, tags))
+    if tagger.scheme is None:
+        return accuracy, accuracy
+    gold = _spans(examples, tagger.scheme)
+    found = _spans(Examples(map(Example, examples.tokens, tags)), tagger.scheme)
+    return accuracy, Counts(len(gold), len(found), len(set(gold).intersection(found))).f1
+
+
+def _spans(examples: Examples, scheme: str) -> list[tuple[str, int, int]]:
+    """The type, start and stop of each, with the sentences laid end to end."""
+    spans, base = [], 0
+    for _, tags, _, gold in examples:
+        if gold:
+            own = [(type_, at, at + size) for at, x in enumerate(gold) for type_, size in x]
+        else:
+            own = [*schemes.spans(schemes.with_prefixes(tags, scheme))]
+        spans += [(type_, base + start, base + stop) for type_, start, stop in own]
+        base += len(tags)
+    return spans
+
+
+def calibrate(tagger: Tagger, examples: Examples) -> Calibration | None:
     """The best by the log loss of those confidences. None if the model finds no entity."""
-    decoder, scheme, gold = tagger._decoder, tagger.scheme, list(chain.from_iterable(tags))
-    scored = [(tagger._emitter().emit(x), x.lengths) for x in tagger._blocks(sentences)]
+    decoder, scheme = tagger._decoder, tagger.scheme
+    blocks = tagger._blocks(examples.features or examples.tokens)
+    scored = [(tagger._emitter().emit(x), x.lengths) for x in blocks]
 
     @cache
     def decoded(exponent: float) -> Decoded:
@@ -43,14 +66,9 @@ def calibrate(
 
     found = decoded(0)
     if scheme is None:
-        is_right = decoder.labels[found.tags] == np.array(gold, object)
+        is_right = decoder.labels[found.tags] == np.array([*chain(*examples.tags)], object)
     else:
-        marks, bases = schemes.with_prefixes(gold, scheme), np.cumsum([0, *map(len, tags)]).tolist()
-        right = {
-            (x.type, base + x.start, base + x.stop)
-            for base, row in zip(bases, tags, strict=False)
-            for x in schemes.spans(marks[base : base + len(row)])
-        }
+        right = set(_spans(examples, scheme))
         spans = zip(decoder.kinds[found.tags[found.starts]], found.starts, found.stops, strict=True)
         is_right = np.array([span in right for span in spans], bool)
     if not len(is_right):

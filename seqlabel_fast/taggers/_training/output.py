@@ -6,7 +6,7 @@ One run at a time writes there, and over nothing unasked.
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +17,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from seqlabel_fast import __version__
-
-from . import _folder
-from ._calibration import Calibration
-from ._folder import MANIFEST, METRICS, UNFINISHED, ModelError, is_weights, scratch
-from ._folder import load_model as load_model
-from ._models import Model
+from .. import _folder
+from .._folder import MANIFEST, METRICS, UNFINISHED, ModelError, is_weights, scratch
+from .._models import Model
+from .scores import Calibration
 
 CHECKPOINT = f"{UNFINISHED}/checkpoint.safetensors"
 LOCK = ".seqlabel-lock"
@@ -43,40 +40,12 @@ class Epoch(NamedTuple):
     tokens_per_second: float
 
 
-def best_epoch(history: Sequence[Epoch]) -> Epoch:
-    """Of equals the last, which has trained longest."""
-    return max(reversed(history), key=_merit)
-
-
-def has_stalled(history: Sequence[Epoch], patience: int) -> bool:
-    """A model that has found no right span yet has not begun to learn, and goes on."""
-    first_best = max(history, key=_merit, default=None)
-    if first_best is None or not first_best.f1:
-        return False
-    return len(history) - first_best.epoch >= patience
-
-
-def _merit(epoch: Epoch) -> tuple[float, float]:
-    return epoch.f1 or 0, epoch.accuracy or 0
-
-
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings: dict[str, Any] = {}  # all that decides the run's result, as JSON data
         self.history: list[Epoch] = []
         self._replaces = False  # whether an older model is here, which stays until the run ends
-        self._lost = 0  # the number of first epochs whose best model went missing
-        self._kept = ""  # what tells the weights saved last
-
-    @property
-    def best(self) -> Epoch:
-        return best_epoch(self.history[self._lost :])
-
-    @property
-    def home(self) -> Path:
-        """Where the best model so far and the log are."""
-        return self.path / UNFINISHED if self._replaces else self.path
 
     @contextmanager
     def locked(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
@@ -136,11 +105,12 @@ class OutputFolder:
         if self.has_checkpoint() or not self._has(MANIFEST):
             return False
         try:
-            run, writer = _folder.finished_run(self.path)
+            manifest = _folder.read_manifest(self.path)
         except ModelError:
             if overwrite:
                 return False
             raise
+        run, writer = manifest.get("run"), manifest.get("written_by")
         is_this_run = run == digest_of(self.settings)
         if is_this_run or overwrite:
             return is_this_run
@@ -153,8 +123,7 @@ class OutputFolder:
         raise self._occupied("a model of other data or options, and no run to resume")
 
     def save_checkpoint(self, state: Mapping[str, Tensor]) -> None:
-        record = {"replaces": self._replaces, "lost": self._lost, "kept": self._kept}
-        data = {"settings": self.settings, "record": {**record, "history": self.history}}
+        data = {"settings": self.settings, "history": self.history, "replaces": self._replaces}
         tensors, run = {name: x.cpu().contiguous() for name, x in state.items()}, json.dumps(data)
         with scratch(self.path) as partial:
             save_file(tensors, partial / "checkpoint", {"run": run, "crc32": _crc(run, tensors)})
@@ -163,43 +132,31 @@ class OutputFolder:
 
     def load_checkpoint(self) -> dict[str, Tensor]:
         data, state = _read_checkpoint(self.path / CHECKPOINT)
-        if (release := data["settings"].get("the release")) != __version__:
-            raise ValueError(
-                f"{self.path}: cannot resume, since the release was {release} and is now "
-                f"{__version__}; end the run with that one, or start again with only "
-                "`overwrite=True`"
-            )
         for name in {**self.settings, **data["settings"]}:
             if (before := data["settings"].get(name)) != (now := self.settings.get(name)):
+                cure = "repeat the first call with `resume=True`"
                 raise ValueError(
                     f"{self.path}: cannot resume, since {name} was {before} and is now {now}; "
-                    "repeat the first call with `resume=True`, or start again with only "
-                    "`overwrite=True`"
+                    f"{'end the run with that one' if name == 'the release' else cure}, or start "
+                    "again with only `overwrite=True`"
                 )
-        record = data["record"]
-        self._replaces, self._lost, self._kept = record["replaces"], record["lost"], record["kept"]
-        self.history = [Epoch(*epoch) for epoch in record["history"]]
+        self.history, self._replaces = [Epoch(*x) for x in data["history"]], data["replaces"]
         return state
 
     def save_best(self, model: Model) -> None:
-        self._kept = _folder.save_model(model, self.home)
-
-    def holds_best(self) -> bool:
-        return _folder.holds_model(self.home, self._kept)
-
-    def forget_best(self) -> None:
-        """From now on the best epoch is the last one or a later."""
-        self._lost = len(self.history) - 1
+        """An older model stays until the run ends. Until then, the checkpoint alone has this."""
+        if not self._replaces:
+            _folder.save_model(model, self.path)
 
     def write_log(self) -> None:
-        lines = (json.dumps(epoch._asdict()) + "\n" for epoch in self.history)
-        _folder.write_text(self.home / METRICS, "".join(lines))
+        lines = "".join(json.dumps(epoch._asdict()) + "\n" for epoch in self.history)
+        _folder.write_text(self.path / (UNFINISHED if self._replaces else "") / METRICS, lines)
 
-    def finish(self, calibration: Calibration | None) -> None:
+    def finish(self, model: Model, calibration: Calibration | None) -> None:
         """The checkpoint goes last, so that a resumed run can do all this again."""
         temperature, *errors = calibration or [1.0]
         notes = {"run": digest_of(self.settings), "calibration_errors": errors or None}
-        _folder.finish_model(self.home, self.path, temperature, notes)
+        _folder.save_model(model, self.path, notes, temperature=temperature)
         self._replaces = False
         self.write_log()
         _folder.discard(self.path / UNFINISHED)
