@@ -12,14 +12,14 @@ if find_spec("transformers") is None:
         name="transformers",
     )
 
-from ._alignment import align
+from ._alignment import Collator, align
 from ._classifier import WordClassifier as WordClassifier
 from ._config import CRFConfig
-from ._hub import first_line as first_line
-from ._hub import load_tokenizer as load_tokenizer
-from ._hub import quietly as quietly
+from ._loading import first_line as first_line
+from ._loading import load_tokenizer as load_tokenizer
+from ._loading import quietly as quietly
 from ._model import CRFForTokenClassification
-from ._training import Collator, parameter_groups
+from ._tools import parameter_groups
 
 # The other names serve the taggers.
 __all__ = ["CRFConfig", "CRFForTokenClassification", "Collator", "align", "parameter_groups"]

@@ -2,20 +2,18 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ..segmentation import encodable
+from ..segmentation import Cuts, Offsets, Segmenter, Splitter, encodable
 from . import _words
-from ._alignment import aligned
-from ._checkpoints import open_checkpoint
+from ._alignment import Collator, aligned, batches_by_length
 from ._encoders import encode_in_windows, window_of
-from ._hub import Name, quietly
+from ._loading import Name, load_classifier, quietly
 from ._model import CRFForTokenClassification, path_logits
-from ._training import Collator, batches_by_length
 
 _CRF_POSITIONS = ("words", "subwords", "all")  # first subwords; all but special tokens; all
 _LONGEST_WINDOW = 2048  # a language model may allow 100,000 subwords, at a quadratic cost
@@ -23,6 +21,14 @@ _BATCH = 8192  # subwords, with their padding
 # For each thread of a CPU: the subwords past which a batch gains nothing, and the padding that
 # costs as much as one more batch, in which all the weights are read again.
 _THREAD_BATCH, _THREAD_PADDING = 512, 24
+
+
+class WordScores(NamedTuple):
+    """For R readings of B sentences of up to T words, in float32."""
+
+    first: Tensor  # (R, B, T, K) the scores at a word's first subword
+    last: Tensor  # (R, B, T, K) the probabilities at its last, or zero if it has only one
+    mask: Tensor  # (B, T)
 
 
 class WordClassifier(nn.Module):
@@ -35,7 +41,7 @@ class WordClassifier(nn.Module):
     def __init__(self, name: Name, crf_over: str | None = None, **options: Any) -> None:
         super().__init__()
         with quietly(keep_bars=sys.stderr is not None and sys.stderr.isatty()):
-            self.network, self.tokenizer, crf = open_checkpoint(name, options)
+            self.network, self.tokenizer, crf = load_classifier(name, options)
         config = self.network.config
         over = crf_over or getattr(config, "crf_over", None)
         if over not in (None, *_CRF_POSITIONS):
@@ -58,15 +64,16 @@ class WordClassifier(nn.Module):
     def split_sentences(self, text: str) -> Iterator[str]:
         return _words.passages(self.tokenizer, self._window, text)
 
-    def split_words(self, text: str) -> list[str]:
-        words = list(_words.cut_at_marks(self.tokenizer, text))
-        if self._reads_running_text:
-            words = _words.merged(self.tokenizer, text, words)
-        return [text[start:end] for start, end in words]
+    def cut(self, texts: Sequence[str], split_sentences: Splitter) -> Cuts:
+        cuts = Segmenter().cut(texts, split_sentences=split_sentences)
+        pairs = zip(map(encodable, texts), cuts.to_lists(), strict=True)
+        return Cuts.of([[self._recut(text, x) for x in sentences] for text, sentences in pairs])
 
-    def forward(self, sentences: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
-        """For B sentences of up to T words, two (R, B, T, K) tensors in float32: the scores at each
-        word's first subword, and the probabilities at its last, which are zero if it has one."""
+    def _recut(self, text: str, words: list[Offsets]) -> list[Offsets]:
+        words = list(_words.cut_at_marks(self.tokenizer, text, words))
+        return _words.merged(self.tokenizer, text, words) if self._reads_running_text else words
+
+    def forward(self, sentences: Sequence[Sequence[str]]) -> WordScores:
         rows = []
         for sentence in sentences:
             joined = _words.unspaced(sentence) if self._reads_running_text else set()
@@ -91,7 +98,8 @@ class WordClassifier(nn.Module):
                 last = scores[ends].softmax(2) * (ends > starts).to(device)[:, None, None]
                 found[index] = torch.stack([scores[starts], last], 1)
         first, last = pad_sequence([found[index] for index in lengths]).permute(2, 3, 1, 0, 4)
-        return first, last
+        mask = torch.arange(first.shape[2]) < torch.tensor(list(map(len, sentences)))[:, None]
+        return WordScores(first, last, mask.to(device))
 
     def _readings(self, inputs: dict[str, Any], word_mask: Tensor, is_text: Tensor) -> Tensor:
         """(B, S, R, K). A CRF that goes beyond words runs here, and gives its log-marginals."""

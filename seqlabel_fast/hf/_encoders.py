@@ -1,4 +1,4 @@
-"""Makes and loads encoders, and has them read rows of any length."""
+"""What any encoder of text needs: its class, its sizes, and windows for rows of any length."""
 
 from inspect import signature
 from itertools import pairwise
@@ -10,45 +10,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..schemes import listed
-from ._config import CRFConfig
-from ._hub import Name, explain_failure, hub_options, load_model
-
 _USUAL_WINDOW = 512  # for encoders with relative positions and no limit; attention is quadratic
 _OVERLAP = 0.25  # of a window: at 512, each subword sees 63 or more on either side
 _WINDOWS_AT_ONCE = 16  # bounds the encoder's activations when there is no gradient to keep
 
 
-def load_encoder(name: Name, options: dict[str, Any]) -> PreTrainedModel:
-    with explain_failure(name, "encoder", options):
-        config = transformers.AutoConfig.from_pretrained(name, **hub_options(options))
-        if isinstance(config, CRFConfig):  # a saved tagger, whose encoder gets a new head
-            tagger, _ = load_model(transformers.AutoModelForTokenClassification, name, options)
-            return tagger.encoder
-        whole, report = load_model(_family(config), name, options)
-    encoder = _trimmed(whole)
-    kept, missing = set(encoder.parameters()), report["missing_keys"]
-    drawn = [key for key, x in whole.named_parameters() if key in missing and x in kept]
-    drawn = [key for key in drawn if "pooler." not in key]
-    if drawn and not options.get("ignore_mismatched_sizes"):
-        raise ValueError(
-            f"the encoder {str(name)!r} lacks {listed(drawn)}, which would be random. Save it with "
-            "save_pretrained, or pass ignore_mismatched_sizes=True to train those from scratch"
-        )
-    return encoder
-
-
-def make_encoder(config: PreTrainedConfig) -> PreTrainedModel:
-    return _trimmed(_family(config).from_config(config, trust_remote_code=False))
-
-
-def _family(config: PreTrainedConfig) -> Any:
+def auto_class(config: PreTrainedConfig) -> Any:
     """For T5 and its kin `AutoModel` would add the decoder."""
     has_own = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     return transformers.AutoModelForTextEncoding if has_own else transformers.AutoModel
 
 
-def _trimmed(encoder: Any) -> PreTrainedModel:
+def trimmed(encoder: Any) -> PreTrainedModel:
     """Without a decoder or an optional pooler, which would get no gradient."""
     if encoder.main_input_name != "input_ids":
         raise ValueError(f"expected an encoder of text, got a {type(encoder).__name__}")

@@ -17,13 +17,12 @@ from ..constraints import Constraints
 from ..crf import CRF
 from ..losses import masked_cross_entropy
 from ..schemes import check_label_list, listed
-from . import _hub, _tools
-from ._alignment import align
+from . import _loading, _tools
+from ._alignment import Collator, align, batches_by_length
 from ._bilstm import WordBiLSTM
 from ._config import CRFConfig, read_constraints, write_constraints
-from ._encoders import encode_in_windows, load_encoder, make_encoder, width_of, window_of
-from ._hub import PLACE, Name, only
-from ._training import Collator, batches_by_length
+from ._encoders import auto_class, encode_in_windows, trimmed, width_of, window_of
+from ._loading import PLACE, Name, load_encoder, load_tokenizer, only
 from ._words import find_words, spread_over_words
 
 _MARGIN = 1e-3  # wide enough that a softmax in float32 keeps the order
@@ -61,11 +60,12 @@ class CRFForTokenClassification(PreTrainedModel):
     _place: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, config: CRFConfig, encoder: PreTrainedModel | None = None) -> None:
-        wanted = config.text_config._attn_implementation
+        text_config, attention = config.text_config, config.text_config._attn_implementation
         super().__init__(config)
         if encoder is None:
-            config.text_config._attn_implementation = wanted
-            encoder = make_encoder(config.text_config)
+            text_config._attn_implementation = attention
+            whole = auto_class(text_config).from_config(text_config, trust_remote_code=False)
+            encoder = trimmed(whole)
         self.encoder, config.text_config = encoder, encoder.config
         self._window = window_of(encoder, config.window)
         self.dropout = nn.Dropout(config.head_dropout)
@@ -149,10 +149,8 @@ class CRFForTokenClassification(PreTrainedModel):
         """
         name, wants_report = pretrained_model_name_or_path, options.pop("output_loading_info", None)
         if name is not None and not Path(name, CONFIG_NAME).is_file():
-            adapter = _hub.adapter_settings(name, options)
-            if adapter is not None and not adapter.get("base_model_name_or_path"):
-                raise _hub.not_a_model(name, ", and it names none")
-        with _hub.without_conversion():
+            _loading.adapter_settings(name, options)  # refuses one that names no base model
+        with _loading.without_conversion():
             loaded: Any = super().from_pretrained(name, *args, output_loading_info=True, **options)
         model, report = loaded
         # A part of the head may be turned off by a keyword, as in use_crf=False.
@@ -261,8 +259,8 @@ class CRFForTokenClassification(PreTrainedModel):
         self.eval()
         try:
             for indices in batches_by_length(lengths, batch_size, batch_size * self._window):
-                paths = self._decode(Collator(tokenizer)([aligned[index] for index in indices]))
-                for index, path in zip(indices, paths, strict=True):
+                batch = Collator(tokenizer)([aligned[index] for index in indices])
+                for index, path in zip(indices, self._decode(batch), strict=True):
                     found[index] = [labels[tag] for tag in path]
         finally:
             for module, training in modes.items():
@@ -307,7 +305,7 @@ class CRFForTokenClassification(PreTrainedModel):
         for name in filter(None, (self.name_or_path, self.encoder.name_or_path)):
             if self.tokenizer is None and input_ids is not None:
                 with suppress(OSError, ValueError):
-                    self.tokenizer = _hub.load_tokenizer(name, **self._place, local_files_only=True)
+                    self.tokenizer = load_tokenizer(name, **self._place, local_files_only=True)
         if input_ids is None or self.tokenizer is None or not self.tokenizer.is_fast:
             raise ValueError(_NO_WORDS)
         return find_words(self.tokenizer, input_ids, attention_mask)

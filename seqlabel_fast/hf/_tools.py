@@ -1,4 +1,4 @@
-"""Fits PEFT and `pipeline` to our model, where they offer a model no say in what they do.
+"""Fits optimizers, PEFT and `pipeline` to our model.
 
 By itself PEFT trains and saves only the layer named `classifier`. `pipeline` truncates, guesses
 where words end, and knows only B- and I-: it would split `B-PER E-PER` and join `S-PER S-PER`.
@@ -6,19 +6,63 @@ where words end, and knows only B- and I-: it would split `B-PER E-PER` and join
 
 import sys
 from collections.abc import Callable
-from copy import copy
 from functools import cache, wraps
 from typing import Any
 
-from transformers import TokenClassificationPipeline
+from torch import nn
+from transformers import PreTrainedModel, TokenClassificationPipeline
 from transformers.pipelines.token_classification import AggregationStrategy
 
 from .. import schemes
+from ..crf import CRF
 from ._config import CRFConfig
 from ._words import find_words
 
 _NAME = "peft_config"
 _NO_LIMIT = 2**31  # subwords; the model reads them in windows
+
+
+def parameter_groups(
+    model: nn.Module,
+    lr: float = 5e-5,
+    *,
+    head_lr: float = 1e-3,
+    crf_lr: float = 1e-2,
+    weight_decay: float = 0.01,
+) -> list[dict[str, Any]]:
+    """An optimizer's groups, in which the CRF and the rest of the head have rates of their own.
+
+    Adam moves a weight by about its rate each step, so at an encoder's 5e-5 the transitions would
+    need 20,000 steps to change by 1.
+
+    Args:
+        model: Any module. Frozen parameters are left out.
+        lr: For the encoder, the `base_model` of each `PreTrainedModel` within; failing that, all.
+        head_lr: For the layers outside the encoder.
+        crf_lr: For each `CRF`.
+        weight_decay: For matrices outside the CRF; biases, norms and transitions have none.
+
+    Returns:
+        A dict with `params`, `lr` and `weight_decay` for each pair of rate and decay in use.
+
+    Example::
+
+        optimizer = torch.optim.AdamW(parameter_groups(model, 3e-5))
+        trainer = Trainer(model, arguments, optimizers=(optimizer, None), ...)
+    """
+    encoders = [part.base_model for part in model.modules() if isinstance(part, PreTrainedModel)]
+    encoder = {p for module in encoders or [model] for p in module.parameters()}
+    crf = {p for module in model.modules() if isinstance(module, CRF) for p in module.parameters()}
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            rate = crf_lr if parameter in crf else lr if parameter in encoder else head_lr
+            decay = weight_decay if parameter.dim() > 1 and parameter not in crf else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    return [
+        {"params": parameters, "lr": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]
 
 
 class AdapterConfigs:
@@ -110,18 +154,13 @@ def _watch_later_adapters() -> None:
     _override(sys.modules["peft"].PeftModelForTokenClassification, "add_adapter", add)
 
 
-def _preprocess(self: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    unlimited = copy(self)
-    unlimited.tokenizer = copy(self.tokenizer)
-    unlimited.tokenizer.model_max_length = _NO_LIMIT
-    return original(unlimited, *args, **kwargs)
-
-
-def _forward(self: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _sanitize_parameters(self: Any, original: Callable[..., Any], **options: Any) -> Any:
+    """A pipeline calls this first. It lends the model its tokenizer, and lifts the truncation."""
     model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
     if model.tokenizer is None:
         model.tokenizer = self.tokenizer
-    return original(self, *args, **kwargs)
+    preprocessing, *others = original(self, **options)
+    return preprocessing | {"tokenizer_params": {"max_length": _NO_LIMIT}}, *others
 
 
 def _postprocess(
@@ -158,6 +197,5 @@ def _goes_on(previous: str, label: str) -> bool:
     return schemes.continues(previous, label) if schemes.has_prefix(label) else previous == label
 
 
-_override(TokenClassificationPipeline, "preprocess", _preprocess)
-_override(TokenClassificationPipeline, "_forward", _forward)
+_override(TokenClassificationPipeline, "_sanitize_parameters", _sanitize_parameters)
 _override(TokenClassificationPipeline, "postprocess", _postprocess)

@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import torch
@@ -43,13 +43,13 @@ def passages(tokenizer: Any, size: int, text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def cut_at_marks(tokenizer: Any, text: str) -> Iterator[Offsets]:
-    """The default words, cut at each mark, since a name may end at any: `ex-Microsoft`.
+def cut_at_marks(tokenizer: Any, text: str, words: Iterable[Offsets]) -> Iterator[Offsets]:
+    """The segmenter's words, cut at each mark, since a name may end at any: `ex-Microsoft`.
 
     A link or a number is cut only if that leaves its subwords as they were, as in WordPiece.
     """
-    text, marks, ids = encodable(text), Punctuation(), partial(tokenizer.encode, verbose=False)
-    for start, end in (token for sentence in Segmenter().split(text) for token in sentence):
+    marks, ids = Punctuation(), partial(tokenizer.encode, verbose=False)
+    for start, end in words:
         parts = marks.pre_tokenize_str(word := text[start:end])
         if _LINK_OR_NUMBER.search(word) and ids(word) != ids(" ".join(x for x, _ in parts)):
             yield start, end
@@ -59,12 +59,13 @@ def cut_at_marks(tokenizer: Any, text: str) -> Iterator[Offsets]:
 
 def merged(tokenizer: Any, text: str, words: list[Offsets]) -> list[Offsets]:
     """A word that lies within the subword before it joins that one's word, as in `北京` or `'s`."""
-    (encoding,) = tokenizer(encodable(text), verbose=False).encodings
+    first, last = words[0][0], words[-1][1]
+    (encoding,) = tokenizer(text[first:last], verbose=False).encodings
     subwords, unknown = zip(encoding.ids, encoding.offsets, strict=True), tokenizer.unk_token_id
     reach = {at: b for id_, (a, b) in subwords if id_ != unknown for at in range(a + 1, b)}
     found: list[Offsets] = []
     for start, end in words:
-        goes_on = reach.get(start, 0) >= end and found and found[-1][1] == start
+        goes_on = reach.get(start - first, 0) >= end - first and found and found[-1][1] == start
         found.append((found.pop()[0] if goes_on else start, end))
     return found
 
@@ -100,8 +101,9 @@ def find_words(
     for row, (ids, kept) in enumerate(zip(input_ids, is_text, strict=True)):
         stream = DecodeStream(skip_special_tokens=False)
         parts = [stream.step(tokenizer.backend_tokenizer, x) or "" for x in ids[kept].tolist()]
-        starts = [0, *accumulate(map(len, parts))]
-        ends = [0, *(end for _, end in cut_at_marks(tokenizer, "".join(parts)))]
+        text, starts = "".join(parts), [0, *accumulate(map(len, parts))]
+        words = cut_at_marks(tokenizer, text, chain.from_iterable(Segmenter().split(text)))
+        ends = [0, *(end for _, end in words)]
         # Words within one subword count as one.
         firsts = [at for a, b in pairwise(ends) if starts[at := bisect_left(starts, a)] < b]
         word_mask[row, kept.nonzero()[firsts, 0]] = True

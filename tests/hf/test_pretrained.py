@@ -11,7 +11,7 @@ import transformers
 
 import seqlabel_fast as sf
 from seqlabel_fast import hf, schemes
-from seqlabel_fast.hf._training import batches_by_length
+from seqlabel_fast.hf._alignment import batches_by_length
 from seqlabel_fast.taggers import Tagger
 from tests.cli.conftest import seqlabel  # noqa: F401
 
