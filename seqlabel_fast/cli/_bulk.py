@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TextIO
 
 from seqlabel_fast.cli._failures import say
 from seqlabel_fast.cli._views import Write
-from seqlabel_fast.corpus import Document, Record
+from seqlabel_fast.corpus import RawText, Record
 
 _CHUNK_SIZE = 250_000  # characters that are read, annotated and written at a time
 _RECORD_SIZE = 10  # what a record counts as, so that a chunk of empty texts ends too
@@ -41,14 +41,14 @@ class Chunk(NamedTuple):
 Render = Callable[[Chunk, Write], None]
 
 
-def in_chunks(documents: Iterator[Document], is_stdin: bool) -> Generator[Chunk, None, None]:
+def in_chunks(texts: Iterator[RawText], is_stdin: bool) -> Generator[Chunk, None, None]:
     """At least one, unless the first record is bad."""
     chunk, size, patience = Chunk([], []), 0, 0.0
     try:
-        for document in documents:
-            chunk.texts.append(document.text)
-            chunk.records.append({**document.record})
-            size += len(document.text) + _RECORD_SIZE
+        for text, record in texts:
+            chunk.texts.append(text)
+            chunk.records.append(record)
+            size += len(text) + _RECORD_SIZE
             if (is_silent := is_stdin and _must_wait(patience)) or size >= _CHUNK_SIZE:
                 yield chunk._replace(may_wait=not is_silent and size < 4 * _CHUNK_SIZE)
                 chunk, size, patience = Chunk([], []), 0, 0 if is_silent else _PATIENCE

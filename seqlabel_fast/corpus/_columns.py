@@ -154,6 +154,12 @@ class Columns:
         are_spans = holds_spans(found) and len(set(found)) > 1 and not self.has_spans
         if are_spans or (is_odd and mostly(map(looks_like_tag, found))):
             raise refusal(f"the tokens look like tags, or their column is empty; {_CHOOSE}")
+        skipped = {*range(self.token + 1, self.width - 1)} - {*self.tags, *self.features}
+        are_names = mostly(x.istitle() and x[2:] for index in skipped for x in self.columns[index])
+        is_list = self.has_spans and "O" not in self.first_tags and self.splitter.delimiter == " "
+        if self.is_guess and is_list and are_names and not self.rivals:
+            cause = f"{shown(self.rows[0][1])} may be a token that holds a space"
+            raise refusal(f"{cause}; if so, separate the columns with tabs, or else {_CHOOSE}")
         if self.is_guess and self.rivals and not self.has_spans:
             cause = f"column {self.tags[0] + 1} has plain tags, and column {self.rivals[0] + 1}"
             raise refusal(f"{cause} has span tags; choose one with `tag_column=`")

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import accumulate, pairwise
 from operator import index
 from types import MappingProxyType
@@ -117,7 +116,7 @@ class Document:
         """
         flat = self.flat(overlaps)
         sides = [x for x in (flat.spans, flat.predicted) if x is not None]
-        sentences = self.tokens or list(_segmenter().split(self.text))
+        sentences = with_tokens([self])[0].tokens or ()
         starts = [start for sentence in sentences for start, _ in sentence]
         ends = [end for sentence in sentences for _, end in sentence]
         edges = {edge for side in sides for entity in side for edge in entity[:2]}
@@ -177,8 +176,11 @@ def in_chunks(
         yield chunk
 
 
-@cache
-def _segmenter() -> Any:
+def with_tokens(documents: Sequence[Document]) -> list[Document]:
+    """Those that have none are cut by the default rules, which is far faster for many at once."""
+    if not (texts := [x.text for x in documents if not x.tokens]):
+        return list(documents)
     from seqlabel_fast.segmentation import Segmenter  # slow to import, and few files need it
 
-    return Segmenter()
+    cuts = iter(Segmenter().cut(texts).to_lists())
+    return [x if x.tokens else replace(x, tokens=next(cuts)) for x in documents]

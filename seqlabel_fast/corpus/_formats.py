@@ -1,23 +1,17 @@
 """The table of formats. A file's is the one named, else its suffix's, else its signature's."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import nullcontext
-from itertools import groupby
 
 from . import _annotations, _conllu, _lines, _records, _standoff
 from ._columns import Columns
 from ._document import Document, Sentence
-from ._names import TEXT, matching
 from ._reading import Need, Reading
-from ._source import EXCEL_LINE, HEAD_ROWS, File, Line, Source, Splitter, is_file, shown
+from ._source import HEAD_ROWS, Line, is_file, shown
 from ._spans import Text
 
 Items = Iterable[Sentence | Text]
 Format = Callable[[Reading], Items]
-
-TEXT_FORMATS = ("text", "paragraphs", "jsonl", "csv", "tsv", "parquet")  # those of `read_texts`
 
 
 def _by_shape(reading: Reading, items: _records.Items) -> Items:
@@ -57,8 +51,9 @@ def _table(reading: Reading) -> Items:
     return _by_shape(reading, items) if items else Columns(reading)
 
 
-def _begins(*signatures: str) -> Callable[[Reading], bool]:
-    return lambda reading: any(x.startswith(signatures) for _, x, _ in reading.peek(1, str.strip))
+def _is_foreign(reading: Reading) -> bool:
+    signatures = "#FORMAT=", "<?xml", "<!DOCTYPE", "%PDF-", "{\\rtf"
+    return any(line.startswith(signatures) for _, line, _ in reading.peek(1, str.strip))
 
 
 def _unknown(reading: Reading) -> Items:
@@ -89,9 +84,9 @@ _SIGNATURES: list[tuple[Callable[[Reading], object], Format]] = [
     (_records.is_parquet, _parquet),
     (_standoff.is_brat, _standoff.brat),
     (lambda reading: _records.is_json(reading, reading.head), _json),
-    (_begins("#FORMAT=WebAnno TSV 3"), _standoff.webanno),
-    (_begins("#FORMAT=", "<?xml", "<!DOCTYPE", "%PDF-", "{\\rtf"), _unknown),
-    (_standoff.is_pubtator, _standoff.pubtator),
+    (lambda reading: _standoff.format_of(reading.head) == "webanno", _standoff.webanno),
+    (lambda reading: _standoff.format_of(reading.head) == "pubtator", _standoff.pubtator),
+    (_is_foreign, _unknown),
     (_conllu.is_conllu, _conllu.conllu),
     (_conllu.is_iob2, _conllu.iob2),
     (_lines.are_tags, _lines.tags),
@@ -107,9 +102,8 @@ def _detected(reading: Reading, among: Container[Format], default: Format) -> It
 
 def parse(reading: Reading, seen: deque[Line] | None = None) -> Iterator[Sentence | Text]:
     """The file's sentences or its texts. Each line that is read goes into `seen`."""
-    file, format = reading.file, reading.options.format
-    is_folder = reading.path and reading.path.is_dir() and format in (None, "brat")
-    with reading.open(seen) if is_file(file) and not is_folder else nullcontext():
+    file, format = reading.file, "brat" if reading.is_folder else reading.options.format
+    with reading.open(seen):
         if not is_file(file):
             items = _by_shape(reading, _records.python_items(file))
         elif format:
@@ -125,44 +119,3 @@ def parse(reading: Reading, seen: deque[Line] | None = None) -> Iterator[Sentenc
     if is_empty and reading.need is not Need.TOKENS:
         raise reading.error(1, "expected tagged sentences or annotated texts, but there are none")
     reading.finish()
-
-
-def read_texts(
-    file: File, format: str | None = None, encoding: str = "utf-8", text_key: str | None = None
-) -> Iterator[Document]:
-    """Raw texts. Each `record` is whole, with its text and any spans as the file has them."""
-    if format not in (None, *TEXT_FORMATS):
-        raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
-    source, key = Source(file, encoding), text_key
-    with source.open():
-        for at, (number, item) in enumerate(_text_records(source, format)):
-            record = _records.as_record(source, number, item)
-            if key is None:
-                key = found[0] if len(found := matching(tuple(record), *TEXT)) == 1 else "text"
-            # Spark writes a null by leaving out its key. Another text's key shows a mixed file.
-            is_missing = key not in record and (not at or matching(tuple(record), *TEXT))
-            if is_missing or not isinstance(record.get(key), str | None):
-                got = shown(record[key]) if key in record else f"the keys {shown(list(record))}"
-                advice = "`seqlabel tag` reads tokens" if "tokens" in record else "see `text_key=`"
-                raise source.error(number, f"expected text in {key!r}, got {got}; {advice}")
-            yield Document(record.get(key) or "", record=record, line=number)
-
-
-def _text_records(source: Source, format: str | None) -> _records.Items:
-    if format == "parquet" or (format is None and _records.is_parquet(source)):
-        return _records.parquet_items(source, {})
-    # One line tells the format, so that no pipe waits. Brackets alone may open JSON.
-    head = source.peek(1, lambda line: line.strip(" \t[{") and not EXCEL_LINE.fullmatch(line))
-    format = format or {".csv": "csv", ".tsv": "tsv"}.get(source.suffix)
-    if format == "jsonl" or (format is None and _records.is_json(source, head)):
-        return _records.json_items(source, '; for plain text pass `format="text"`')
-    if format in ("csv", "tsv") and head:
-        marks = re.sub(r'"[^"]*"', "", "".join(line for _, line, _ in head))
-        splitter = Splitter("\t" if format == "tsv" else max(",;\t", key=marks.count), quoted=True)
-        header = next((x for *_, x in splitter.rows(head, source) if x), [])
-        return _records.table_items(source, splitter, header, len(header), every=True)
-    if format == "paragraphs":
-        groups = groupby(source.lines, lambda line: bool(line[1].strip()))
-        blocks = (list(lines) for has_text, lines in groups if has_text)
-        return ((x[0][0], {"text": "\n".join(line for _, line, _ in x)}) for x in blocks)
-    return ((number, {"text": line}) for number, line, _ in source.lines)

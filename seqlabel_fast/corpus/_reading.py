@@ -38,6 +38,7 @@ class CorpusWarning(UserWarning):
 class Need(Enum):
     """What a file must hold."""
 
+    TEXT = auto()
     TOKENS = auto()
     TAGS = auto()  # the gold ones, where a header or keys tell them from predicted ones
     PREDICTED_TAGS = auto()  # there the predicted ones
@@ -60,12 +61,13 @@ class Reading(Source):
     ) -> None:
         super().__init__(file, options.encoding)
         self.options, self.need, self.check, self.known_tags = options, need, check, known
-        self.width = {Need.TOKENS: 1, Need.PREDICTIONS: 3}.get(need, 2)
+        self.width = {Need.TEXT: 1, Need.TOKENS: 1, Need.PREDICTIONS: 3}.get(need, 2)
         self.labels = None if options.labels is None else names_by_id(options.labels)
         self.feature_names = list(map(str, options.feature_columns))
         self.layout, self.features = "table", getattr(file, "features", None) or {}
         self.locate: Callable[[list[Line]], Iterable[tuple[int, int]]] | None = None
         self._tags: dict[Any, str] = {}  # by how they are written
+        self.respelt: set[str] = set()  # the tags that are not always written as they are read
         self._first_lines: dict[str, int] = {}
         # Tags that are not checked are raw, unless they are for a model of spans.
         self._may_mark_spans = bool(check or schemes.marks_spans(known))
@@ -173,6 +175,7 @@ class Reading(Source):
         seen = self._first_lines
         if "I" in seen and "O" in seen and "B" not in seen and self._may_mark_spans:
             tags = [list(accumulate(column, _continued)) for column in tags]
+            self.respelt.update(*tags)
         names = self.feature_names
         rows = [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
         if tags and "" in tags[0]:  # positions with no label
@@ -216,6 +219,7 @@ class Reading(Source):
                 tag = "O" if tag in ("O", "o") else f"B-{tag}"
                 [tag] = schemes.convert([tag], self.options.scheme or "BIO")
             self._tags[written] = tag
+            self.respelt |= {tag} - {written}
             if tag:
                 self._first_lines.setdefault(tag, number)
 

@@ -85,11 +85,16 @@ def table_items(
 ) -> Items:
     """The rows as dicts, or with no header as lists. Lines before the header are comments.
 
+    A name that repeats gains its column's number.
     `every` also keeps the rows of empty cells, and those that repeat the header.
     """
     found = splitter.rows(source.lines, source)
     rows = ((n, x) for n, line, x in found if x or (every and line.strip(" ")))
-    names = [name.strip() for name in header or ()] + [""] * width
+    names: dict[str, None] = {}
+    for place, name in enumerate(map(str.strip, [*(header or ()), *[""] * width][:width]), 1):
+        while name in names:
+            name = f"{name}.{place}"
+        names[name] = None
     gap = " " if header and all(x[:1] == " " for x in header[1:]) else ""  # as in "id, text"
     for at, (number, fields) in enumerate(dropwhile(lambda row: header and row[1] != header, rows)):
         if len(fields) > width:

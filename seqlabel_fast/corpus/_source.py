@@ -46,13 +46,17 @@ class Source:
         self.file, self.encoding, self.name = file, encoding, name_of(file)
         self.suffix = suffix_of(self.name)
         self.path = Path(file) if isinstance(file, str | os.PathLike) and file != "-" else None
+        self.is_folder = bool(self.path and self.path.is_dir())
         self.heights: dict[int, int] = {}  # of the rows that take several lines, by their first
         self.stream: Any = None  # its bytes, for a format that has no lines
         self.lines: Iterator[Line] = iter(())
 
     @contextmanager
     def open(self, seen: deque[Line] | None = None) -> Iterator[None]:
-        """Each line that is read goes into `seen`."""
+        """Each line that is read goes into `seen`. Records and brat's folders have none."""
+        if not is_file(self.file) or self.is_folder:
+            yield
+            return
         with open_bytes(self.file) as self.stream:
             # An error would cost the good lines that were decoded in one block with the bad one.
             text = io.TextIOWrapper(self.stream, self.encoding, "surrogateescape", newline="")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from seqlabel_fast import schemes
 
-from ._document import Document, Entity, Sentence
+from ._document import Document, Entity, Sentence, in_chunks, with_tokens
 from ._reading import Reading
 from ._records import ahead
 from ._source import CorpusError, shown
@@ -22,6 +22,7 @@ _NAME_THEM = f"name how they count with `offsets=`: {', '.join(_UNITS)}, each al
 _VISIBLE = re.compile(
     r"[^\s\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
 )
+_CHUNK = 20_000  # characters that are cut at once
 _FEW_CUTS = 5  # more spans than these that cut a word, and than a quarter, suggest other offsets
 
 Bounds = list[tuple[int, int]]
@@ -58,19 +59,23 @@ class Text(NamedTuple):
     is_kept: bool
 
 
-def in_form(reading: Reading, items: Iterable[Sentence | Text], form: str) -> Iterator[Any]:
+def in_form(reading: Reading, items: Iterable[Any], form: str) -> Iterator[Any]:
     """Texts become documents that are ``whole`` or ``flat``, or else sentences with ``tags``."""
-    for item in items:
-        if not isinstance(item, Text):
-            yield item
-        elif item.is_kept and form == "whole":
-            yield item.document
-        elif item.is_kept:
+    first, items = ahead(items, 1)
+    if not (first and isinstance(first[0], Text)):
+        yield from items
+        return
+    for chunk in in_chunks((x for x in items if x.is_kept), lambda x: len(x.document.text), _CHUNK):
+        documents = [x.document for x in chunk]
+        documents = with_tokens(documents) if form == "tags" else documents
+        for (place, *_), document in zip(chunk, documents, strict=True):
             try:
-                flat = item.document.flat(reading.options.overlaps)
-                yield from [flat] if form == "flat" else _in_scheme(flat, reading.options.scheme)
+                document = document if form == "whole" else document.flat(reading.options.overlaps)
+                yield from (
+                    _in_scheme(document, reading.options.scheme) if form == "tags" else [document]
+                )
             except ValueError as error:
-                raise CorpusError(f"{item.place}: {error}") from None
+                raise CorpusError(f"{place}: {error}") from None
 
 
 def _in_scheme(document: Document, scheme: str | None) -> Iterator[Sentence]:
@@ -92,9 +97,11 @@ def texts(reading: Reading, drafts: Iterable[Draft], *units: str | None) -> Iter
     for place, text, written, details in drafts:
         found = [side.entities(text, spans) for side, spans in zip(sides, written, strict=False)]
         yield Text(place, Document(text, *found, **details), bool(found))  # type: ignore[arg-type]
-    for cuts in (side.cuts for side in sides):
-        if cuts[True] > max(_FEW_CUTS, cuts.total() // 4):
-            cause = f"{cuts[True]} spans begin or end inside a word, as if they were misread"
+    for side in sides:
+        cut, total = side.cuts.total() - side.cuts["whole"], side.cuts.total()
+        may_be_inclusive = not side.unit and 2 * side.cuts["one short"] > total
+        if may_be_inclusive or cut > max(_FEW_CUTS, total // 4):
+            cause = f"{cut} of {total} spans begin or end inside a word, as if they were misread"
             raise reading.error(1, f"{cause}; {_NAME_THEM}")
 
 
@@ -105,7 +112,7 @@ class _Offsets:
         self.reading, self.unit = reading, unit
         self.named = CODE_POINTS if unit == EXACT else reading.options.offsets
         self.ways: Sequence[str] = [self.named] if self.named else OFFSETS
-        self.cuts: Counter[bool] = Counter()  # the unquoted spans, by whether they cut a word
+        self.cuts: Counter[str] = Counter()  # the unquoted spans, by how they fit words
 
     def fitting(self, text: str, spans: list[Written]) -> dict[str, Bounds]:
         """The spans' code points, by each way that fits the text and gives the most quotes."""
@@ -159,7 +166,7 @@ class _Offsets:
                 if (start == end and not self.unit) or any(map(unicodedata.combining, edges)):
                     cause = f"the span at {start} is empty, or splits a letter from its accent"
                     raise CorpusError(f"{span.place}: {cause}; {_NAME_THEM}")
-                self.cuts[_cuts(text, start) or _cuts(text, end)] += 1
+                self.cuts[_fit(text, start, end)] += 1
             if _VISIBLE.search(covered):
                 start, end = end - len(covered.lstrip()), start + len(covered.rstrip())
                 entities.append(Entity(start, end, self._type(span, covered)))
@@ -201,6 +208,12 @@ def _is_quoted(covered: str, quotes: Sequence[str]) -> bool:
         return bool(quotes)
     first, *others = (x.replace("\\n", " ").replace('"', " ").split() for x in (covered, *quotes))
     return first in others
+
+
+def _fit(text: str, start: int, end: int) -> str:
+    if _cuts(text, start):
+        return "cut"
+    return "whole" if not _cuts(text, end) else "cut" if _cuts(text, end + 1) else "one short"
 
 
 def _cuts(text: str, edge: int) -> bool:

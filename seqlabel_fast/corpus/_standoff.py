@@ -28,7 +28,8 @@ def brat(reading: Reading) -> Iterator[Text]:
         if not path.with_suffix(".txt").is_file():
             raise CorpusError(f"{path}:1: expected its text in {path.with_suffix('.txt')}")
         text = "".join(raw for *_, raw in _lines_of(path.with_suffix(".txt"), reading))
-        lines = [(f"{path}:{n}", x) for n, x, _ in _lines_of(path, reading) if x.strip(BLANKS)]
+        found = [] if reading.need is Need.TEXT else _lines_of(path, reading)
+        lines = [(f"{path}:{number}", line) for number, line, _ in found if line.strip(BLANKS)]
         spans = [span for place, line in lines for span in _brat_spans(reading, place, line, text)]
         return Draft(f"{path}:1", text, [spans], {"record": {"id": path.stem}})
 
@@ -114,7 +115,9 @@ def webanno(reading: Reading) -> Iterator[Text | Sentence]:
                 raise reading.error(number, cause)
             if not row[1] and start < end:  # else a part of the token before it
                 found.append((offset + start, offset + end))
-            for value, id_ in _STACKED.findall(cells[column]) if cells[column] != "_" else ():
+            for value, id_ in (
+                _STACKED.findall(cells[column]) if layer and cells[column] != "_" else ()
+            ):
                 if value == "*" and feature:
                     reading.leave_out(place, "annotations left out, since they have no value")
                     continue
@@ -138,6 +141,8 @@ def _webanno_feature(reading: Reading) -> tuple[int, str, str]:
     layers = [x.strip()[6:].rstrip("|").split("|") for _, x, _ in reading.head if x[:6] == "#T_SP="]
     features = [(x.rpartition(".")[2], name) for x, *names in layers for name in names or [""]]
     names = [".".join(x).strip(".") for x in features]
+    if reading.need is Need.TEXT:  # any will do
+        return 0, "", ""
     chosen = str(reading.options.tag_column or "").casefold()
     fitting = [x for x in names if chosen in ("", x.casefold(), *x.casefold().split("."))]
     usual = "POS.PosValue" if chosen == "pos" else "NamedEntity.value"
@@ -151,6 +156,9 @@ def _unescaped(text: str) -> str:
     return re.sub(r"\\(->|[\\\[\]|_;*tnrfb])", lambda x: _ESCAPES.get(x[1], x[1]), text)
 
 
+FORMATS = {"brat": brat, "pubtator": pubtator, "webanno": webanno}
+
+
 def is_brat(reading: Reading) -> bool:
     """Some corpora keep columns or tags in files named .ann."""
     path, head = reading.path, reading.head
@@ -158,15 +166,20 @@ def is_brat(reading: Reading) -> bool:
         if reading.need is Need.TOKENS:
             return False
         head = _lines_of(path.with_suffix(".ann"), reading)
-    elif reading.suffix != ".ann" and not (path and path.is_dir()):
+    elif reading.suffix != ".ann":
         return any(re.match(r"T\d+\t\S+ \d+ \d+[\t;]", line) for line in reading.first_lines[:1])
     lines = [line for _, line, _ in head if line.strip(BLANKS)]
     has_spans = any(re.match(r"T\S*\s+\S+ +\d+\s", line) for line in lines)
     return has_spans or all(map(_BRAT_OTHER.match, lines))
 
 
-def is_pubtator(reading: Reading) -> bool:
-    return bool(re.match(r"\d+\|t\||([^|\s]+)\|t\|.*\n\1\|a\|", "\n".join(reading.first_lines[:2])))
+def format_of(head: list[Line]) -> str | None:
+    """That of a file which begins with these lines, if it is PubTator or WebAnno."""
+    lines = [line for _, line, _ in head if line.strip(BLANKS)]
+    if lines and lines[0].startswith("#FORMAT=WebAnno TSV 3"):
+        return "webanno"
+    opening = "\n".join([x for x in lines if x[0] != "#"][:2])
+    return "pubtator" if re.match(r"\d+\|t\||([^|\s]+)\|t\|.*\n\1\|a\|", opening) else None
 
 
 def files_behind(file: str) -> list[Path]:

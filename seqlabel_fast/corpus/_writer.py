@@ -103,12 +103,16 @@ def rewritten(
             yield number, line, raw if in_place else f"{line}\n"
 
     for sentence in in_form(reading, parse(reading, seen), "tags"):
-        tags = change(sentence.tags or [])
+        tags = change(list(old := sentence.tags or []))
         if reading.locate and format in (None, reading.layout):
+            rows = zip(sentence.lines, old, tags, strict=True)
+            changed = {number for number, a, b in rows if a != b or a in reading.respelt}
             for number, row in groupby(zip(sentence.lines, tags, strict=True), itemgetter(0)):
-                yield from map(itemgetter(2), take(number))
-                lines = list(take(number + reading.heights.pop(number, 1)))
-                yield _retagged(lines, reading.locate(lines), row, reading.layout == "jsonl")
+                if number in changed:
+                    yield from map(itemgetter(2), take(number))
+                    lines = list(take(number + reading.heights.pop(number, 1)))
+                    yield _retagged(lines, reading.locate(lines), row, reading.layout == "jsonl")
+            yield from map(itemgetter(2), take(sentence.lines[-1]))
             continue
         if in_place:
             raise reading.refusal("tokens and tags cannot replace this file; choose another output")

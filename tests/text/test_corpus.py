@@ -264,6 +264,7 @@ def test_bad_content_is_an_error_with_line_and_cause(text, options, message):
         ("Training data\n\n" + "a n\nb v\n\n" * 3, ":1: no other line has the tag 'data'.*title"),
         ("词 词性\n" + "a n\nb v\n\n" * 15, ":1: no other line has the tag '词性'"),
         ("Part I\n\n" + "a B-X\nb O\n\n" * 3, ":1: no other line has the tag 'I'"),
+        ("New York B-LOC\nSan Jose B-LOC\n", ":1: 'New York B-LOC' may be a token.*tabs"),
         ("4 a O\n6 b O\n9 c O\n", ":1: column 1 may .* number rows.*`token_column=`"),
         ('a\tO\n","\tO\n', ":2: a token looks quoted; pass `format=.csv.`"),
     ],

@@ -117,6 +117,11 @@ def test_raw_texts_come_from_any_records(tmp_path, name, text):
         list(read_texts(path))
 
 
+def test_columns_that_share_a_name_are_all_kept(tmp_path):
+    (path := tmp_path / "a.csv").write_text("note,text,note\na,Hi,b\n")
+    assert next(read_texts(path)).record == {"note": "a", "text": "Hi", "note.3": "b"}
+
+
 def test_a_space_after_each_separator_does_not_shift_the_offsets():
     assert read("id, text, label\n1, Bo left,\"[[0, 2, 'PER']]\"\n") == [
         (["Bo", "left"], ["B-PER", "O"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import CorpusError, CorpusWarning, Document, Reader
+from seqlabel_fast.corpus import CorpusError, CorpusWarning, Document, Reader, read_texts
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
@@ -160,6 +160,7 @@ def quoted(text, **options):
     ("text", "offsets", "expected"),
     [
         (plain("Mira left", [[0, 3, "PER"]]) * 6, "code-points+inclusive", ["Mira"] * 6),
+        (plain("Mira left", [[0, 3, "PER"]]), "code-points+inclusive", ["Mira"]),
         (doccano("Mira left", [[0, 3, "PER"]]) * 6, "code-points", ["Mir"] * 6),
         (doccano("😀 Mira left", [[2, 6, "PER"]]), "code-points", ["Mira"]),
         (doccano("Zoe\u0308y", [[0, 3, "PER"]]), "graphemes", ["Zoe\u0308"]),
@@ -397,6 +398,17 @@ def test_brats_fragments_join_over_a_line_break_and_stand_alone_only_if_asked(br
 def test_a_bad_line_of_brat_is_named(brat, annotations, message):
     with pytest.raises(CorpusError, match=message):
         list(Reader().read(brat(annotations, "a\r\nMira b")))
+
+
+def test_the_texts_of_standard_formats_can_be_annotated_whatever_their_spans(brat):
+    path = brat("T1\tLOC 0 4;14 18\tEast Asia\n", "East and\nWest Asia")
+    for file in path, path.parent:
+        assert [x.record for x in read_texts(file)] == [{"id": "a", "text": "East and\nWest Asia"}]
+    assert [x.text for x in read_texts(path.with_suffix(".txt"))] == ["East and", "West Asia"]
+    for text in "7|t|Hi\n7|a|Bo\n7\t3\t5\tBo\tPER\n", WEBANNO:
+        [document] = Reader().read_documents(stream(text))
+        found = read_texts(stream(text.replace("NamedEntity", "Name")))
+        assert [x.text for x in found] == [document.text]
 
 
 def test_brat_needs_its_text_and_a_folder_needs_brat(brat):
