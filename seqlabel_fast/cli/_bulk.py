@@ -28,14 +28,9 @@ _MOST_WORKERS = 16  # more would wait for the one process that reads
 
 
 class Chunk(NamedTuple):
-    """It may be left to a worker, but not before the end, a bad record or a silent pipe.
-
-    Nor may a very long text, whose answer a worker would have to hold whole.
-    """
-
     texts: list[str]
     records: list[Record]
-    may_wait: bool = False
+    may_wait: bool = False  # to be written; not before the end, a bad record or a silent pipe
 
 
 Render = Callable[[Chunk, Write], None]
@@ -50,7 +45,7 @@ def in_chunks(texts: Iterator[RawText], is_stdin: bool) -> Generator[Chunk, None
             chunk.records.append(record)
             size += len(text) + _RECORD_SIZE
             if (is_silent := is_stdin and _must_wait(patience)) or size >= _CHUNK_SIZE:
-                yield chunk._replace(may_wait=not is_silent and size < 4 * _CHUNK_SIZE)
+                yield chunk._replace(may_wait=not is_silent)
                 chunk, size, patience = Chunk([], []), 0, 0 if is_silent else _PATIENCE
     except (ValueError, OSError):
         if chunk.texts or patience:
@@ -71,31 +66,35 @@ def reporting(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 
 def write_in_order(stream: TextIO, render: Render, chunks: Iterator[Chunk]) -> None:
-    """After a chunk that may not wait, all is written."""
     # Once glibc has freed so large a block it keeps smaller ones, where else each chunk would fault
     # its memory in again. See M_MMAP_THRESHOLD in mallopt(3).
     bytes(31 << 20)
     stream.flush()
     buffer = getattr(stream, "buffer", None)  # which a stream in memory lacks
     write: Write = buffer.write if buffer else lambda piece: stream.write(piece.decode())
+    cores = _usable_cores(buffer)
     busy: deque[Any] = deque()
     idle: list[Any] = []
-    cores = 0  # the first chunk is done here, so that the workers inherit warm caches
+
+    def finish_all_but(count: int) -> None:
+        while len(busy) > count:
+            _finish(busy[0])
+            idle.append(busy.popleft())
+
     with ExitStack() as stack:
         for chunk in chunks:
-            is_shared = chunk.may_wait and cores > 1
-            # One more than the cores, since one is often waiting for its turn.
-            while len(busy) > (cores if is_shared else 0):
-                _finish(busy[0])
-                idle.append(busy.popleft())
-            if is_shared:
+            # A short run needs no worker, and one would hold a very long text's answer whole.
+            is_long = sum(map(len, chunk.texts)) > 4 * _CHUNK_SIZE
+            if cores > 1 and (chunk.may_wait or busy) and not is_long:
+                finish_all_but(cores - 1)
                 busy.append(idle.pop() if idle else _start(stream, render, stack))
                 with suppress(OSError):  # which its turn will show
                     busy[-1].send(chunk)
+                finish_all_but(len(busy) if chunk.may_wait else 0)
             else:
+                finish_all_but(0)
                 render(chunk, write)
                 stream.flush()
-                cores = _usable_cores(buffer)
 
 
 def _must_wait(seconds: float) -> bool:
@@ -107,9 +106,9 @@ def _must_wait(seconds: float) -> bool:
 
 def _usable_cores(buffer: object) -> int:
     """PyTorch cannot be forked and has threads of its own, and gzip needs a single writer."""
-    from seqlabel_fast.taggers import thread_count
+    from seqlabel_fast.taggers import cpu_kernels, thread_count
 
-    can_fork = sys.platform == "linux" and "torch" not in sys.modules
+    can_fork = sys.platform == "linux" and "torch" not in sys.modules and cpu_kernels()
     can_share = can_fork and isinstance(buffer, io.BufferedWriter)
     return min(thread_count(), _MOST_WORKERS) if can_share else 1
 

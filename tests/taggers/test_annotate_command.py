@@ -267,7 +267,7 @@ def test_workers_write_the_same_lines_up_to_a_bad_record(annotate, trained):
     expected = annotate("in", **{"in": MANY + "{broken"})
     assert expected.out.count("\n") == 300
     with with_workers(trained("crf"), "in") as process:
-        assert process.communicate() == (expected.out, "+++" + expected.err)
+        assert process.communicate() == (expected.out, "++" + expected.err)
 
 
 @forks
@@ -276,7 +276,7 @@ def test_workers_write_the_same_lines_up_to_a_bad_record(annotate, trained):
 def test_no_worker_outlives_the_command(tmp_path, trained, ending):
     (tmp_path / "in").write_text(MANY * 3)
     with with_workers(trained("crf"), tmp_path / "in") as process:
-        assert process.stderr.read(3) == "+++"
+        assert process.stderr.read(2) == "++"
         if ending == "killed":
             process.kill()
         elif ending == "worker killed":
