@@ -38,7 +38,7 @@ inline std::vector<FeatureTable> tables_of(const py::tuple& items) {
 class Network {
  public:
   // `layer` is empty, or each direction's four arrays and then the output layer's two. `own` is
-  // empty, or what own_features gave for the text and then the scale of each row.
+  // empty, or the two arguments of `OwnFeatures` and then the scale of each row.
   Network(const Backend& backend, const Text& text, int64_t num_tags, const py::tuple& wide,
           const py::tuple& deep, const py::tuple& layer, const py::tuple& own)
       : backend_(backend),
@@ -65,6 +65,9 @@ class Network {
   // Roughly, for each token.
   int64_t steps() const { return 100 + layer_.gates_size() * layer_.hidden_size() / 16; }
 
+  // Once the emissions are written: whether the text has users' features, and none is known.
+  bool is_blind() const { return own_ && !own_->keys.empty() && !knows_any_; }
+
   // The mean of the paths' (N, K) scores. It needs no GIL.
   void write_emissions(float* out) {
     std::fill_n(out, text_.size() * K_, 0.0f);
@@ -77,15 +80,11 @@ class Network {
 
  private:
   void view_own(const py::tuple& own, const FeatureTable& table) {
-    const auto starts = array_of<int32_t>(item(own, 0), "starts", 1);
-    const auto keys = array_of<uint64_t>(item(own, 1), "keys", 1);
-    const int32_t *first = starts.data(), *end = first + starts.size();
-    if (starts.size() != text_.size() + 1 || *first != 0 || end[-1] != keys.size() ||
-        !std::is_sorted(first, end)) {
+    if (!own_) own_.emplace(item(own, 0), item(own, 1));
+    if (static_cast<int64_t>(own_->starts.size()) != text_.size() + 1) {
       throw py::value_error("the features do not fit the text");
     }
-    own_ = {first, keys.data(), floats_of<1>(item(own, 2), "values", {keys.size()}),
-            floats_of<1>(item(own, 3), "scales", {table.vocabulary.size})};
+    own_scales_ = floats_of<1>(item(own, 2), "scales", {table.vocabulary.size});
   }
 
   void view_layers(const py::tuple& items, int64_t I) {
@@ -115,17 +114,18 @@ class Network {
   }
 
   Bags own_bags(const features::Vocabulary& vocabulary) {
-    const int64_t count = own_.values.shape[0];
+    const int64_t count = own_->keys.size();
     int32_t* rows = context_.allocate<int32_t>(count);
     float* weights = context_.allocate<float>(count);
     {
       features::Searches searches(vocabulary);
-      for (int64_t e = 0; e < count; ++e) searches.add(own_.keys[e], rows + e);
+      for (int64_t e = 0; e < count; ++e) searches.add(own_->keys[e], rows + e);
     }
     for (int64_t e = 0; e < count; ++e) {
-      weights[e] = rows[e] ? own_.values.at<float>(e) / own_.scales.at<float>(rows[e]) : 0;
+      weights[e] = rows[e] ? own_->values[e] / own_scales_.at<float>(rows[e]) : 0;
+      knows_any_ |= rows[e] != 0;
     }
-    return {text_.size(), own_.starts, rows, weights};
+    return {text_.size(), own_->starts.data(), rows, weights};
   }
 
   // A bag for each of the feature's lines.
@@ -156,11 +156,34 @@ class Network {
     return sums;
   }
 
-  void add_row(const float* row, float* out) const {
-    for (int64_t k = 0; k < K_; ++k) out[k] += row[k];
+  // Four at a time, which the compiler makes one vector step.
+  void add_row(const float* __restrict row, float* __restrict out) const {
+    int64_t k = 0;
+    for (; k + 4 <= K_; k += 4) {
+      for (int lane = 0; lane < 4; ++lane) out[k + lane] += row[k + lane];
+    }
+    for (; k < K_; ++k) out[k] += row[k];
+  }
+
+  // The context of a token with no word near it, for every token.
+  void add_empty_context(const FeatureTable& table, float* out) {
+    const features::Outline around[2 * features::kWindow + 1] = {};
+    int32_t rows[features::kContextColumns], starts[2];
+    {
+      features::Searches searches(table.vocabulary);
+      features::context(around + features::kWindow,
+                        [&](int column, features::Key key) { searches.add(key, rows + column); });
+    }
+    const Bags bag = BagMaker{rows, features::kContextColumns, starts, rows, nullptr}.make(
+        1, [](int64_t n) { return n; }, [](int64_t) { return true; });
+    const View<2> sum = scratch(1, K_);
+    backend_.sum_bags({bag, table.weights, sum}, context_);
+    for (int64_t n = 0; n < text_.size(); ++n) add_row(&sum.at<float>(), out + n * K_);
   }
 
   void add_wide(const FeatureTable& table, float* out) {
+    if (table.feature == Feature::context && text_.is_wordless())
+      return add_empty_context(table, out);
     const View<2> sums = sums_of(table);
     const int64_t reach = table.width() / K_ / 2;
     int64_t first = 0;
@@ -215,23 +238,19 @@ class Network {
       add_row(&output_.output.at<float>(at), out + tokens[at] * K_);
   }
 
-  struct Own {
-    const int32_t* starts;
-    const features::Key* keys;
-    View<1> values, scales;
-  };
-
   const Backend& backend_;
   const Text& text_;
   const int64_t K_;
   const std::vector<FeatureTable> wide_, deep_;
-  bool is_by_token_ = false;
-  Own own_{};
+  bool is_by_token_ = false, knows_any_ = false;
+  std::optional<OwnFeatures> own_;
+  View<1> own_scales_{};
   RecurrentLayer layer_{};
   Linear output_{};
   OneThread context_;
 };
 
+// A fourth item of `own` is a function to call if none of the users' features is known.
 inline Array<float> emissions(const Kernels& kernels, py::handle words, py::handle spell,
                               int64_t num_tags, const py::tuple& wide, const py::tuple& deep,
                               const py::tuple& layer, const py::tuple& own) {
@@ -244,6 +263,7 @@ inline Array<float> emissions(const Kernels& kernels, py::handle words, py::hand
     text.find_words(spell);
     network.write_emissions(out);
   }
+  if (network.is_blind()) own[3]();
   return scores;
 }
 

@@ -81,6 +81,9 @@ class Text {
     for (const features::Word& word : words_) longest_ = std::max(longest_, word.size());
   }
 
+  // Users' dicts often have no words, and then every token has the same context.
+  bool is_wordless() const { return words_.size() == 2 && words_[1].size() == 0; }
+
   // A feature has a line of rows for each token, or for each distinct word.
   int64_t lines(Feature feature) const {
     return is_of_tokens(feature) ? size() : static_cast<int64_t>(words_.size());
@@ -129,6 +132,7 @@ class Text {
       if (!PyList_Check(sentence.ptr())) throw py::type_error("a sentence must be a list");
       const auto words = py::reinterpret_borrow<py::list>(sentence);
       lengths.push_back(words.size());
+      if (tokens_.empty()) tokens_.reserve(words.size()), held_.reserve(words.size());
       for (const py::handle word : words) tokens_.push_back(hold(word));
     }
   }

@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import chain, islice
 from threading import main_thread
 from typing import Any, TypeVar
@@ -14,20 +16,19 @@ Result = TypeVar("Result")
 def cpu_kernels() -> Any:
     """Those of the backend in use, or None where PyTorch and NumPy stand in for them."""
     # `use_backend` can have been called only if its module, which imports torch, is loaded.
-    chosen = getattr(sys.modules.get("seqlabel_fast._ops"), "backend", None)
-    name = chosen() if chosen else os.environ.get("SEQLABEL_FAST_BACKEND")
-    offered = _offered()
-    return None if name in ("fallback", "reference") else offered.get(name) or offered[None]
+    return _finder("seqlabel_fast._ops" in sys.modules)()
 
 
 @cache
-def _offered() -> dict[str | None, Any]:
-    """By name, and the fastest under None."""
-    try:
-        from _seqlabel_fast import cpu_backends
-    except ModuleNotFoundError:
-        return {None: None}
-    return {None: cpu_backends()[0], **{kernels.name: kernels for kernels in cpu_backends()}}
+def _finder(with_torch: bool) -> Callable[[], Any]:
+    if with_torch:
+        from ._devices import table_kernels
+
+        return table_kernels
+    offered = import_module("_seqlabel_fast").cpu_backends() if find_spec("_seqlabel_fast") else []
+    by_name = {x.name: x for x in offered} | {"fallback": None, "reference": None}
+    chosen = by_name.get(os.environ.get("SEQLABEL_FAST_BACKEND"), next(iter(offered), None))
+    return lambda: chosen
 
 
 def in_threads(jobs: Iterator[Callable[[], Result]]) -> list[Result]:

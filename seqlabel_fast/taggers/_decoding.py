@@ -1,8 +1,8 @@
 """From any model's emissions to tags, spans and confidences, for sentences that lie end to end."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,7 @@ class Decoder:
                 parts, chain or [np.zeros(1, np.float32)] * 3, allowed or [True] * 3, strict=True
             ):
                 np.copyto(part, scores, where=np.array(may))
+            self._tempered = lru_cache(1)(lambda temperature: matrix / np.float32(temperature))
 
     @cached_property
     def _joins(self) -> NDArray[np.bool_]:
@@ -85,9 +86,14 @@ class Decoder:
             tags[~np.isfinite(_at(emissions, tags))] = -1
         else:
             tags = _best_paths(emissions, lengths, self._transitions)
-        if tags.min(initial=0) < 0:
-            raise self._no_path(lengths[lengths.cumsum().searchsorted(tags.argmin(), "right")])
+        if len(tags) and tags[lowest := tags.argmin()] < 0:
+            raise self._no_path(lengths[lengths.cumsum().searchsorted(lowest, "right")])
         return tags
+
+    def named(self, emissions: Floats, lengths: Indices) -> list[list[str]]:
+        """Each sentence's tags."""
+        names = self.labels.take(self.tags(emissions, lengths)).tolist()
+        return [names[a:b] for a, b in pairwise(accumulate(lengths.tolist(), initial=0))]
 
     def decode(
         self,
@@ -133,7 +139,7 @@ class Decoder:
         if self._transitions is None:
             weights = np.exp(scores - _at(scores, tags)[:, None])
             return weights / weights.sum(1, keepdims=True), tags[:0], np.zeros(0, np.float32)
-        kernels, transitions = cpu_kernels(), self._transitions / np.float32(temperature)
+        kernels, transitions = cpu_kernels(), self._tempered(temperature)
         find = kernels.posteriors if kernels else _plain_posteriors
         return find(scores, lengths, transitions, tags, self._types, self._joins, exact)
 

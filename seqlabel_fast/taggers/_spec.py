@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from seqlabel_fast import schemes
 from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
 
-from ._features import OWN, Features, Vocabulary, check_known
+from ._features import Features, Vocabulary
 
 if TYPE_CHECKING:
     from seqlabel_fast import Constraints
@@ -134,11 +134,6 @@ class Emitter(ABC):
 
     def check_entities(self) -> None:  # noqa: B027
         """Raise `ValueError` if it cannot tell which of its tags mark entities."""
-
-    def check(self, features: Features) -> None:
-        """Raise `ValueError` for users' features that it could score only blindly."""
-        if self.spec.has_features:
-            check_known(features, self.vocabularies[OWN])
 
     def cut(
         self,

@@ -1,9 +1,9 @@
 """Tag sentences with a trained model. Only a transformer or a GPU makes it import PyTorch."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -21,8 +21,7 @@ from ._features import (
     GivenSentence,
     OwnFeatures,
     features_of,
-    from_arrow,
-    refuse_table,
+    items_of,
     words_and_features,
 )
 from ._folder import MANIFEST, check_name, load_model, packed, save_model, unpacked
@@ -159,12 +158,7 @@ class Tagger:
 
             tagger.tag([["Ana", "left", "Oslo"], ["Hi"]])  # [["B-PER", "O", "B-LOC"], ["O"]]
         """
-
-        def named(emissions: Floats, lengths: Indices) -> list[list[str]]:
-            tags = self._decoder.labels[self._decoder.tags(emissions, lengths)].tolist()
-            return [tags[a:b] for a, b in pairwise(_bounds(lengths).tolist())]
-
-        return self._map(named, sentences)
+        return self._map(self._decoder.named, sentences)
 
     def predict(
         self, sentences: Iterable[GivenSentence], *, probabilities: bool = False
@@ -180,7 +174,7 @@ class Tagger:
         """
 
         def predicted(emissions: Floats, lengths: Indices) -> list[Prediction]:
-            arrays = Arrays(self._decoder, _bounds(lengths))
+            arrays = Arrays(self._decoder, np.concatenate(([0], lengths.cumsum())))
             arrays.decoded = self._decoder.decode(
                 emissions, lengths, as_entities=False, keeps_marginals=probabilities
             )
@@ -270,21 +264,20 @@ class Tagger:
     def _map(
         self, decode: Callable[[Floats, Indices], list[Result]], sentences: Iterable[GivenSentence]
     ) -> list[Result]:
-        parts = in_threads(self._job(decode, block) for block in self._blocks(sentences))
-        return [result for part in parts for result in part]
+        jobs = map(partial(self._job, decode), self._blocks(sentences))
+        return list(chain.from_iterable(in_threads(jobs)))
 
     def _job(
         self, decode: Callable[[Floats, Indices], Result], block: Block
     ) -> Callable[[], Result]:
         """What any thread may do. PyTorch has threads of its own, and so runs here and now."""
         model = self._emitter()
-        model.check(block.features)
-        if isinstance(model, Weights):
+        if type(model) is Weights:
             return lambda: decode(model.emit(block), block.lengths)
         return partial(decode, model.emit(block), block.lengths)
 
     def _emitter(self) -> Emitter:
-        has_no_kernels = isinstance(self._model, Weights) and not cpu_kernels()
+        has_no_kernels = type(self._model) is Weights and not cpu_kernels()
         return self._in_pytorch if has_no_kernels else self._model
 
     @cached_property
@@ -318,17 +311,12 @@ class Tagger:
         return block
 
     def _blocks(self, sentences: Iterable[GivenSentence]) -> Iterator[Block]:
-        if type(sentences) is not list and isinstance(sentences, str | Mapping):
-            raise TypeError(
-                "expected a list of sentences, each a list of strings, such as [text.split()], "
-                f"got the {type(sentences).__name__} {sentences!r:.60}"
-            )
-        refuse_table(sentences, "a list of sentences")
-        given = map(self._tokens, from_arrow(sentences))
-        for chunk in in_chunks(given, lambda x: len(x[0]), _CHUNK_TOKENS):
-            lengths, words, features = _as_block(chunk)
-            for a, b in pairwise(self._edges(lengths)):
-                yield Block(lengths[a:b], cast(list[list[str]], words)[a:b], features[a:b])
+        if type(sentences) is not list:
+            expected = "a list of sentences, each a list of strings, such as [text.split()]"
+            sentences = items_of(sentences, expected)
+        for chunk in in_chunks(map(self._tokens, sentences), lambda x: len(x[0]), _CHUNK_TOKENS):
+            for a, b in pairwise(self._edges([len(words) for words, _ in chunk])):
+                yield _as_block(chunk[a:b])
 
     def _located(self, texts: list[str], cuts: Cuts) -> list[Located]:
         """At least one block. A sentence that is to be taken in pieces has its own."""
@@ -336,20 +324,20 @@ class Tagger:
         lengths = firsts[1:] - firsts[:-1]
         owners = cuts.texts.searchsorted(np.arange(len(lengths)), "right") - 1
         (long,) = (lengths > _PIECE_TOKENS).nonzero()
-        edges = sorted({*self._edges(lengths), *long, *long + 1})
+        edges = sorted({*self._edges(lengths.tolist()), *long, *long + 1})
         return [
             Located(texts, owners[a:b], lengths[a:b], *(x[firsts[a] : firsts[b]] for x in cuts[:2]))
             for a, b in list(pairwise(edges)) or [(0, 0)]
         ]
 
-    def _edges(self, lengths: Indices) -> list[int]:
+    def _edges(self, lengths: list[int]) -> list[int]:
         """Between blocks of like size: as many for each thread that they are worth."""
-        total = int(lengths.sum())
+        total = sum(lengths)
         if total < min(2 * self._model.thread_tokens, self._block_tokens):
             return [0, len(lengths)]
         threads = max(1, min(thread_count(), int(total / self._model.thread_tokens)))
         count = threads * max(1, round(total / threads / self._block_tokens))
-        inner = lengths.cumsum().searchsorted(total * np.arange(1, count) / count) + 1
+        inner = np.cumsum(lengths).searchsorted(total * np.arange(1, count) / count) + 1
         return sorted({0, *inner.tolist(), len(lengths)})
 
     def _tokens(self, sentence: GivenSentence) -> tuple[list[str], list[Entries]]:
@@ -391,10 +379,7 @@ def _on_device(load: Callable[[], "Scorer"], name: "str | torch.device") -> tupl
 
 
 def _checked(texts: Iterable[Any]) -> Iterator[str]:
-    if isinstance(texts, str | bytes | Mapping):
-        raise TypeError(f"expected a list of texts, such as [text], got {texts!r:.60}")
-    refuse_table(texts, "a list of texts")
-    for text in from_arrow(texts):
+    for text in items_of(texts, "a list of texts, such as [text]"):
         if isinstance(text, str):
             yield text
         elif str(text) in ("None", "nan", "<NA>"):
@@ -405,9 +390,5 @@ def _checked(texts: Iterable[Any]) -> Iterator[str]:
 
 
 def _as_block(sentences: list[tuple[list[str], list[Entries]]]) -> Block:
-    words = [words for words, _ in sentences]
-    return Block(np.array(list(map(len, words)), np.int64), words, [x for _, x in sentences])
-
-
-def _bounds(lengths: Indices) -> Indices:
-    return np.concatenate(([0], lengths.cumsum()))
+    words, features = zip(*sentences, strict=True) if sentences else ((), ())
+    return Block(np.array(list(map(len, words)), np.int64), list(words), features)

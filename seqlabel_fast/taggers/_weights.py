@@ -1,6 +1,7 @@
 """A model without an encoder as the arrays of its folder, which the extension runs on the CPU."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from ._cpu import cpu_kernels
-from ._features import CONTEXT, OWN, OwnFeatures, Vocabulary, forms
+from ._features import CONTEXT, OWN, Vocabulary, check_known, forms, keyed
 from ._spec import Block, Emitter, Floats, Spec
 
 WIDE_FEATURES = ("spelling", CONTEXT)
@@ -72,7 +73,8 @@ class Weights(Emitter):
     def emit(self, block: Block) -> Floats:
         own: tuple[Any, ...] = ()
         if self.spec.has_features:
-            own = *OwnFeatures.of(block.features), self.arrays["own_scales"]
+            check = partial(check_known, block.features, self.vocabularies[OWN])
+            own = block.features, keyed, self.arrays["own_scales"], check
         return cpu_kernels().emissions(block.words, forms, *self._network, own)
 
     def chain(self) -> list[Floats] | None:

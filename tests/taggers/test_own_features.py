@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from seqlabel_fast import use_backend
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import OWN, OwnFeatures, Vocabulary, features_of
+from seqlabel_fast.taggers._features import OWN, OwnFeatures, Vocabulary, features_of, keyed
 from seqlabel_fast.taggers._models import Network
 from seqlabel_fast.taggers._models.tables import Encoded
 from tests.taggers.sample import PAIRS, train
@@ -110,11 +110,20 @@ def test_the_extension_reads_dicts_as_python_does(tokens):
     np.testing.assert_equal(OwnFeatures.of([tokens]), expected)
 
 
+def test_remembered_keys_are_those_of_their_own_names():
+    """There are more names than the extension has room for, on both sides of its longest."""
+    tokens = [{"a": f"{x}".ljust(x % 60, "0"), "": 1} for x in range(20_000)] * 2
+    expected = [key for token in tokens for key, _ in keyed(token)]
+    assert OwnFeatures.of([tokens]).keys.tolist() == expected
+
+
 @pytest.mark.parametrize("name", ["crf", "rnn", "bilstm-crf"])
-def test_the_kernels_weigh_features_as_pytorch_does(tmp_path, name):
+@pytest.mark.parametrize("changes", [{}, {"word": ""}], ids=["words", "no words"])
+def test_the_kernels_weigh_features_as_pytorch_does(tmp_path, name, changes):
     def pairs(seed):
         for tokens, tags in gazetteered(12, seed):
-            yield [{**x, "end": x["word"][-1], "size": 7.5 * seed + 2} for x in tokens], tags
+            more = {"size": 7.5 * seed + 2, **changes}
+            yield [{**x, "end": x["word"][-1], **more} for x in tokens], tags
 
     tagger, sentences = (
         train(tmp_path, pairs(0), dev=None, model=name),
@@ -221,6 +230,7 @@ def test_another_taggers_output_is_a_feature_but_the_gold_tags_are_not(seqlabel)
     )
 
 
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_unknown_features_are_refused_unless_training_had_such_ones_too(tmp_path):
     def described(tokens):
         return [{**x, "lower": x["word"], "port": False, "kind": "name"} for x in tokens]

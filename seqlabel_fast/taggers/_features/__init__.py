@@ -9,9 +9,9 @@ from .own import (
     OwnFeatures,
     check_known,
     features_of,
-    from_arrow,
+    items_of,
+    keyed,
     own_vocabulary,
-    refuse_table,
     string_list,
     words_and_features,
 )

@@ -32,35 +32,29 @@ _SEPARATOR = re.compile("[:=]")  # between a feature's key and its value
 _ENOUGH_UNKNOWN = 100  # features, to show that a text is not described as the training text was
 
 
-def refuse_table(items: object, expected: str) -> None:
-    """A loop over a data frame gives the names of its columns."""
+def items_of(items: Any, expected: str) -> Iterable[Any]:
+    """Refuse what would pass for a list: characters, keys, or the names of a table's columns."""
     if hasattr(items, "columns"):
         raise TypeError(
             f"expected {expected}, got a whole {type(items).__name__}; take what is meant from "
             "its columns, as in table['text']"
         )
-
-
-def from_arrow(items: Any) -> Any:
-    """A loop over an Arrow column gives Arrow's own scalars."""
-    return items.to_pylist() if hasattr(items, "to_pylist") else items
+    if isinstance(items, str | bytes | Mapping):
+        raise TypeError(f"expected {expected}, got the {type(items).__name__} {items!r:.60}")
+    return items.to_pylist() if hasattr(items, "to_pylist") else items  # or Arrow gives its scalars
 
 
 def string_list(items: Any, name: str) -> list[str]:
-    """Refuse what would pass for one: a string's characters, a dict's keys, a set in any order."""
     advice = "; split it into tokens" if isinstance(items, str) else ""
-    is_list = type(items) is list
-    if is_list or (isinstance(items, Iterable) and not isinstance(items, str | Mapping | Set)):
-        if not is_list:
-            refuse_table(items, f"{name} as a list of strings")
-        strings = list(items if is_list else from_arrow(items))
+    if type(items) is list or (isinstance(items, Iterable) and not isinstance(items, str | Set)):
+        given = items if type(items) is list else items_of(items, f"{name} as a list of strings")
+        strings = list(given)
         try:
             "".join(strings)  # the fastest check of their types
+            return strings
         except TypeError:
             if all(isinstance(x, tuple) for x in strings):
                 advice = "; of (word, tag) pairs, pass only the words"
-        else:
-            return strings
     raise TypeError(
         f"expected {name} as a list of strings, "
         f"got the {type(items).__name__} {items!r:.60}{advice}"
@@ -69,17 +63,21 @@ def string_list(items: Any, name: str) -> list[str]:
 
 def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entries]]:
     """From a list of strings, which has no features, or a list of dicts."""
-    if type(sentence) is not list and isinstance(sentence, Iterator | np.ndarray):
+    if type(sentence) is not list and isinstance(sentence, tuple | Iterator | np.ndarray):
         sentence = list(sentence)
-    if not (isinstance(sentence, list | tuple) and sentence and isinstance(sentence[0], dict)):
+    if not (isinstance(sentence, list) and sentence and isinstance(sentence[0], dict)):
         return string_list(sentence, name), []
-    for entries in sentence:
-        if not isinstance(entries, dict) or not isinstance(entries.get(WORD, ""), str):
-            raise TypeError(
-                f"expected a dict for each token in {name}, with any {WORD!r} as a string, "
-                f"got {entries!r:.60}"
-            )
-    return [entries.get(WORD, "") for entries in sentence], list(sentence)
+    try:
+        "".join(words := [dict.get(token, WORD, "") for token in sentence])
+    except TypeError:
+        odd = (
+            x for x in sentence if not (isinstance(x, dict) and isinstance(x.get(WORD, ""), str))
+        )
+        raise TypeError(
+            f"expected a dict for each token in {name}, with any {WORD!r} as a string, "
+            f"got {next(odd)!r:.60}"
+        ) from None
+    return words, list(sentence)
 
 
 def features_of(entries: Entries) -> Iterator[tuple[str, float]]:
@@ -123,10 +121,9 @@ class OwnFeatures(NamedTuple):
 
     @classmethod
     def of(cls, features: Features) -> "OwnFeatures":
-        tokens = list(chain.from_iterable(features))
         if kernels := cpu_kernels():
-            return cls(*kernels.own_features(tokens, _keyed))
-        listed = list(map(_keyed, tokens))
+            return cls(*kernels.own_features(features, keyed))
+        listed = list(map(keyed, chain(*features)))
         entries = np.array(list(chain(*listed)), [("key", np.uint64), ("value", np.float32)])
         starts = np.cumsum([0, *map(len, listed)], dtype=np.int32)
         return cls(starts, entries["key"].copy(), entries["value"].copy())
@@ -181,7 +178,7 @@ def check_known(features: Features, vocabulary: Vocabulary) -> None:
         )
 
 
-def _keyed(entries: Entries) -> list[tuple[int, float]]:
+def keyed(entries: Entries) -> list[tuple[int, float]]:
     return [(_key(name), value) for name, value in features_of(entries)]
 
 

@@ -27,9 +27,10 @@ from .._features import (
     Sentences,
     Text,
     Vocabulary,
+    check_known,
     own_vocabulary,
 )
-from .._spec import Emitter, Indices, Spec
+from .._spec import Block, Emitter, Floats, Indices, Spec
 from .._weights import DEEP_FEATURES, OWN_REACH, WIDE_FEATURES, Weights, feature_names
 from .model import Model, Recipe, Transitions, as_array, inherit_by_tag
 from .tables import Encoded, FeatureBatch, Table, TableAdagrad, random_bytes
@@ -252,6 +253,11 @@ class Network(Model):
         state = {name: weights[_stored_name(name)] for name in network.state_dict()}
         network.load_state_dict(state, assign=True)
         return network
+
+    def emit(self, block: Block) -> Floats:
+        if self.spec.has_features:
+            check_known(block.features, self.vocabularies[OWN])
+        return super().emit(block)
 
     def weights(self) -> dict[str, Tensor]:
         return {_stored_name(name): x for name, x in self.named_parameters()}

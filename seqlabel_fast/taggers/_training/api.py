@@ -17,6 +17,7 @@ import torch
 from seqlabel_fast import __version__, schemes
 
 from .._devices import PRECISIONS, training_defaults, yielding_threads
+from .._features import OWN, check_known
 from .._folder import load_model
 from .._models import Model, architecture_of, model_class
 from .._tagger import Tagger
@@ -149,7 +150,8 @@ def train(
                 network = kind.create(spec, examples.tokens, pretrained, examples.features)
             if is_unspaced(examples, spec):
                 network, examples, development = _with_both_cuts(network, examples, development)
-            network.check(development.features)
+            if spec.has_features:
+                check_known(development.features, network.vocabularies[OWN])
             del initial, corpus, given
         small = max(_MIN_BATCH_SIZE, len(examples) // _MIN_STEPS)
         chosen.setdefault("batch_size", min(kind.recipe.batch_size, small))

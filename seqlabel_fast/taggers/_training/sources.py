@@ -9,7 +9,7 @@ from typing import Any
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import NO_TOKEN, Document, Reader, Sentence, check_spelling
 
-from .._features import WORD, refuse_table, string_list, words_and_features
+from .._features import WORD, items_of, string_list, words_and_features
 from .examples import Corpus, Example, Examples
 
 FilePath = str | os.PathLike[str]
@@ -88,17 +88,14 @@ def _rejoined(sentences: list[Sentence]) -> Iterator[Document]:
 
 def _items(source: Labelled, role: str, raw: bool) -> Iterator[Any]:
     items = [source] if isinstance(source, str | os.PathLike) else source
+    expected = f"the {role} sentences as paths or as (tokens, tags) pairs"
     if isinstance(items, Mapping) or not isinstance(items, Iterable):
-        raise TypeError(
-            f"expected the {role} sentences as paths or as (tokens, tags) pairs, "
-            f"got a {type(items).__name__}"
-        )
+        raise TypeError(f"expected {expected}, got a {type(items).__name__}")
     read = partial(Reader().read_uncut, check=None if raw else check_spelling)
     if hasattr(items, "itertuples") or hasattr(items, "features"):  # a DataFrame or a Dataset
         yield from read(items)
         return
-    refuse_table(items, f"the {role} sentences as (tokens, tags) pairs")
-    rest = iter(items)
+    rest = iter(items_of(items, expected))
     for item in rest:
         if _is_record(item):
             yield from read(chain([item], rest))
