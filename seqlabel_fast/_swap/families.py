@@ -1,4 +1,4 @@
-"""The CRFs that people have, and copy: which methods take their time, and how those take input."""
+"""The CRFs that people copy. A new family is one entry, and the probes find its conventions."""
 
 from typing import NamedTuple
 

@@ -52,17 +52,17 @@ def test_a_pipeline_finds_the_entities_that_predict_does(
 
 
 @pytest.mark.parametrize(
-    ("moves", "expected"),
+    ("transition", "expected"),
     [("B-PER E-PER", ["anamaria", "boyodels"]), ("S-PER S-PER", ["ana", "maria", "bo", "yodels"])],
 )
-def test_a_pipeline_neither_splits_nor_joins_entities(encoder, tokenizer, moves, expected):
+def test_a_pipeline_neither_splits_nor_joins_entities(encoder, tokenizer, transition, expected):
     labels, text = ["O", "B-PER", "I-PER", "E-PER", "S-PER"], "ana maria bo yodels"
     model = tiny.make_model(encoder, labels=labels)
-    model.crf.transitions.data[tuple(map(labels.index, moves.split()))] = 100
+    model.crf.transitions.data[tuple(map(labels.index, transition.split()))] = 100
     pipeline = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer)
     found = pipeline(text, aggregation_strategy="simple")
     assert entities_of(found, text) == [("PER", x) for x in expected]
-    assert [x["entity"] for x in pipeline(text)[:2]] == moves.split()
+    assert [x["entity"] for x in pipeline(text)[:2]] == transition.split()
 
 
 @pytest.mark.parametrize("options", [{}, {"stride": 8}])
