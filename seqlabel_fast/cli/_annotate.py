@@ -52,21 +52,21 @@ def annotate(
     tagger.annotate([], recall=recall)  # which refuses a bad one before anything is written
     colours = display.colours_of(tagger.labels if plain else tagger.label_set.types)
     is_page = output is not None and output.suffix.lower() in (".html", ".htm")
-    view: Callable[..., None] = partial(_views.as_json, tokens=not no_tokens)
+    view = _views.View(not no_tokens, plain, colours, text_key)
+    show: Callable[..., None] = view.as_json
 
     def render(chunk: _bulk.Chunk, write: _views.Write) -> None:
-        view(chunk.records, tagger.annotate(chunk.texts, recall=recall), write)
+        show(chunk.records, tagger.annotate(chunk.texts, recall=recall), write)
 
     texts = read_texts(file, format, encoding, text_key)
     with closing(_bulk.in_chunks(texts, is_stdin=file == "-")) as rest:
         chunks = chain([next(rest)], rest)  # a file that cannot be read gets no start of a page
         with open_output(output, keep_partial=True) as stream:
             if as_html or (is_page and not (as_json or as_text)):
-                view = partial(_views.as_html, plain=plain, colours=colours, text_key=text_key)
+                show = view.as_html
                 note = f"Dashed: a confidence under {display.DOUBTFUL:.0%}"
                 stream.write(_views.page_start(name_of(file), colours, note))
             elif as_text or (stream.isatty() and not as_json):
-                codes = _views.terminal_codes(colours, stream)
-                view = partial(_views.as_text, plain=plain, codes=codes)
+                show = partial(view.as_text, _views.terminal_codes(colours, stream))
             is_silent = quiet or stream.isatty()
             _bulk.write_in_order(stream, render, chunks if is_silent else _bulk.reporting(chunks))

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate, groupby
 from typing import Any
 
-from seqlabel_fast import schemes, scoring
+from seqlabel_fast import corpus, schemes, scoring
 from seqlabel_fast.cli._input import size_of
 from seqlabel_fast.cli._options import SCHEME_HELP, argument, flag, option
 from seqlabel_fast.cli._output import open_output
@@ -71,8 +71,7 @@ def score(
 
     wrong: list[Any] = []  # for each sentence or document: itself, or None if it is all right
     scores = read(file, predicted, kept=wrong if errors or as_html else None)
-    facts = scores.to_dict() if as_json else {}
-    report = scores.report() + (_details(scores) if details else "")
+    facts, report = scores.to_dict(), scores.report() + (_details(scores) if details else "")
     if against:
         other = read(file, against) if predicted else read(against)
         test = scores.bootstrap(other, seed=seed)
@@ -100,8 +99,9 @@ def score(
 def _score(
     chunk: list[Any], count: Callable[..., scoring.Scores], raw: bool, kept: list[Any] | None
 ) -> scoring.Scores:
-    has_spans = isinstance(chunk[0], Document)
-    sentences = [x for y in chunk for x in y.sentences("longest")] if has_spans else chunk
+    sentences = chunk
+    if has_spans := isinstance(chunk[0], Document):
+        sentences = [x for y in corpus.with_tokens(chunk) for x in y.sentences("longest")]
     tags = [x.tags or [] for x in sentences], [x.predicted or [] for x in sentences]
     if raw or not has_spans:
         items, sides, scores = sentences, tags, count(*tags)

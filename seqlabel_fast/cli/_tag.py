@@ -88,7 +88,7 @@ def _annotated(chunk: list[Document], tagger: "Tagger", *, with_details: bool) -
         tokens = found.to_dict()["tokens"] if with_details or scheme is None else []
         starts, entities = [x["start"] for x in tokens], iter(found.entities)
         for sentence in replace(document, predicted=predicted, tokens=cut).sentences():
-            details, gold, tags = {}, sentence.tags or [], sentence.predicted or []
+            details, tags = {}, sentence.predicted or []
             if tokens:
                 _, places = sentence.cut_from or ("", [])
                 ends = (at + len(word) for at, word in zip(places, sentence.tokens, strict=True))
@@ -98,9 +98,8 @@ def _annotated(chunk: list[Document], tagger: "Tagger", *, with_details: bool) -
             if scheme is None:
                 sentence.predicted = [x["tag"] for x in own]
             elif scheme not in ("BIO", "IO"):  # they are in BIO, and IO would merge gold spans
-                sentence.tags, sentence.predicted = (
-                    schemes.convert(x, scheme) for x in (gold, tags)
-                )
+                sentence.tags = schemes.convert(sentence.tags or [], scheme)
+                sentence.predicted = schemes.convert(tags, scheme)
             yield sentence, details
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 from pathlib import Path
@@ -22,54 +23,67 @@ DIGITS = 4  # of a confidence, here and in json.h
 _LABELS = {"entities": "type", "tokens": "tag"}
 
 
-def as_json(records: list[Record], found: list["Annotation"], write: Write, tokens: bool) -> None:
-    """Each record with its `entities` and perhaps `tokens`, as `Annotation.to_dict` has them."""
-    from seqlabel_fast.taggers import cpu_kernels
+@dataclass
+class View:
+    """Each `as_` method writes the annotations of some records."""
 
-    keys = ["entities", "tokens"] if tokens else ["entities"]
-    roomy = (
-        with_room(_without_predictions(x), keys) if "entities" in x or "tokens" in x else x
-        for x in records
-    )
-    if not cpu_kernels():
-        for record, annotation in zip(roomy, found, strict=True):
-            lists = annotation.to_dict(tokens=tokens, digits=DIGITS)
-            write(f"{json_line(record | {key: lists[key] for key in keys})}\n".encode())
-        return
-    from _seqlabel_fast import json_lines
+    has_tokens: bool  # in JSON Lines
+    is_plain: bool  # its tags mark no entities, so each token is shown as one
+    colours: Mapping[str, str]  # by type
+    text_key: str | None
 
-    for arrays, group in groupby(found, lambda x: x._arrays):
-        texts = [x.text for x in group]
-        own = [next(roomy) for _ in texts]
-        json_lines(own, texts, *_columns(arrays, tokens), json_line, write)
+    def as_json(self, records: list[Record], found: list["Annotation"], write: Write) -> None:
+        """Each record with the `entities` and perhaps the `tokens` of `Annotation.to_dict`."""
+        from seqlabel_fast.taggers import cpu_kernels
 
+        keys = ["entities", "tokens"] if self.has_tokens else ["entities"]
+        roomy = (
+            with_room(_without_predictions(x), keys) if "entities" in x or "tokens" in x else x
+            for x in records
+        )
+        if not cpu_kernels():
+            for record, annotation in zip(roomy, found, strict=True):
+                lists = annotation.to_dict(tokens=self.has_tokens, digits=DIGITS)
+                write(f"{json_line(record | {key: lists[key] for key in keys})}\n".encode())
+            return
+        from _seqlabel_fast import json_lines
 
-def as_text(
-    _: object, found: list["Annotation"], write: Write, plain: bool, codes: Mapping[str, str]
-) -> None:
-    """In brackets, but for the types that `codes` gives a terminal's colour."""
+        for arrays, group in groupby(found, lambda x: x._arrays):
+            texts, (entities, tokens) = [x.text for x in group], _columns(arrays)
+            own = [next(roomy) for _ in texts]
+            json_lines(own, texts, entities, tokens if self.has_tokens else None, json_line, write)
 
-    def edges(name: str) -> tuple[str, str]:
-        label = display.visible(f" {name}".rstrip())
-        return (codes[name], f"\x1b[1m{label}\x1b[0m") if name in codes else ("[", f"{label}]")
+    def as_text(self, codes: Mapping[str, str], _: object, found: list[Any], write: Write) -> None:
+        """In brackets, but for the types that `codes` gives a terminal's colour."""
 
-    for annotation in found:
-        marks = [(x.start, x.end, *edges(x.type)) for x in _entities(annotation, plain)]
-        write(f"{display.marked(display.visible(annotation.text), marks)}\n".encode())
+        def edges(name: str) -> tuple[str, str]:
+            label = display.visible(f" {name}".rstrip())
+            return (codes[name], f"\x1b[1m{label}\x1b[0m") if name in codes else ("[", f"{label}]")
 
+        for annotation in found:
+            marks = [(x.start, x.end, *edges(x.type)) for x in self._entities(annotation)]
+            write(f"{display.marked(display.visible(annotation.text), marks)}\n".encode())
 
-def as_html(
-    records: list[Record],
-    found: list["Annotation"],
-    write: Write,
-    plain: bool,
-    colours: Mapping[str, str],
-    text_key: str | None,
-) -> None:
-    for record, annotation in zip(records, found, strict=True):
-        if annotation.text.strip():
-            sides = [*_gold(record, annotation.text, text_key), _entities(annotation, plain)]
-            write(f"{display.block(annotation.text, sides, colours)}\n".encode())
+    def as_html(self, records: list[Record], found: list["Annotation"], write: Write) -> None:
+        for record, annotation in zip(records, found, strict=True):
+            if annotation.text.strip():
+                sides = [*self._gold(record, annotation.text), self._entities(annotation)]
+                write(f"{display.block(annotation.text, sides, self.colours)}\n".encode())
+
+    def _entities(self, annotation: "Annotation") -> list[Any]:
+        if not self.is_plain:
+            return annotation.entities
+        return [SimpleNamespace(**x, type=x["tag"]) for x in annotation.to_dict()["tokens"]]
+
+    def _gold(self, record: Record, text: str) -> list[Any]:
+        """Its spans as one side, if the corpus reader finds any list of them."""
+        if len(record) > 1:
+            with suppress(CorpusError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of a text that is left out, and so has no gold
+                reader = Reader(token_column=self.text_key)
+                found = reader.read_documents([_without_predictions(record)])
+                return [x.spans for x in found if x.text == text]
+        return []
 
 
 def terminal_codes(colours: Mapping[str, str], stream: Any) -> dict[str, str]:
@@ -96,13 +110,13 @@ def page_start(name: str, colours: Mapping[str, str], note: str) -> str:
     return display.visible(page.substitute(texts, style=display.STYLE, legend=legend))
 
 
-def _columns(arrays: Any, tokens: bool) -> tuple[object, object]:
-    """The entities and perhaps the tokens, as `JsonItems` in json.h reads them."""
+def _columns(arrays: Any) -> tuple[object, object]:
+    """The entities and the tokens, as `JsonItems` in json.h reads them."""
     found, cuts, bounds = arrays.decoded, arrays._cuts, arrays._bounds
     first, last = found.starts, found.stops - 1
     entities = first.searchsorted(bounds), cuts.starts[first], cuts.ends[last], found.tags[first]
     words = bounds, cuts.starts, cuts.ends, found.tags, found.confidences, tuple(arrays.labels)
-    return (*entities, found.span_confidences, tuple(arrays.kinds)), words if tokens else None
+    return (*entities, found.span_confidences, tuple(arrays.kinds)), words
 
 
 def _without_predictions(record: Record) -> Record:
@@ -114,24 +128,3 @@ def _without_predictions(record: Record) -> Record:
             own[key] = items
     is_earlier_run = len(own) == 2 or "input_entities" in record or any(own.values())
     return {key: x for key, x in record.items() if not (is_earlier_run and key in own)}
-
-
-def _entities(annotation: "Annotation", plain: bool) -> list[Any]:
-    """Plain tags mark none, so each token stands as one."""
-    if not plain:
-        return annotation.entities
-    return [
-        SimpleNamespace(start=x.start, end=x.end, type=x.tag, confidence=x.confidence)
-        for x in annotation.tokens
-    ]
-
-
-def _gold(record: Record, text: str, text_key: str | None) -> list[Any]:
-    """Its spans as one side, if the corpus reader finds any list of them."""
-    if len(record) == 1:
-        return []
-    with suppress(CorpusError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a text that is left out, which then has no gold
-        found = Reader(token_column=text_key).read_documents([_without_predictions(record)])
-        return [x.spans for x in found if x.text == text]
-    return []

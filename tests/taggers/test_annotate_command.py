@@ -226,7 +226,7 @@ def test_the_lines_are_those_of_to_dict_byte_for_byte(tagger, writer, rows, toke
     texts, given = [x for x, _ in rows], [x for _, x in rows + rows[:1]]
     found, pieces = tagger.annotate(texts) + tagger.annotate(texts[:1], recall=0.99), []
     with sf.use_backend(writer):
-        _views.as_json(given, found, pieces.append, tokens)
+        _views.View(tokens, False, {}, None).as_json(given, found, pieces.append)
     lists = [x.to_dict(tokens=tokens, digits=4) for x in found]
     assert [x.pop("text") for x in lists] == texts + texts[:1]
     expected = "".join(json_line(a | b) + "\n" for a, b in zip(given, lists, strict=True))
