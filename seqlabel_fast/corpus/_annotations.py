@@ -22,6 +22,7 @@ _PAIR = "span|offsets?|pos|position|range|char_span"
 _USUAL = re.compile(r"(input_|gold_)?(labels?|spans|entities|ents|annotations?)|pred\w*")
 _OTHER = re.compile(r"(input_)*(tokens|words|sents|sentences|relations)")  # with offsets too
 _UPLOAD = re.compile(r"(/data/(upload|local-files)/|(s3|gs|azure-blob)://)\S.*|https?://\S+\.txt")
+_TASK_KEYS = {"annotations", "completions", "predictions"}
 _EXAMPLE = '[0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}'
 
 
@@ -97,7 +98,7 @@ def span_records(
 
 def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterator[Text]:
     """The full JSON export: tasks, each with its data, annotations and predictions."""
-    options, used = reading.options, set[str]()
+    options, used, kinds = reading.options, set[str](), set[str]()
     # An export may list its predictions by their ids alone.
     lists = [task.get("predictions") for task in head]
     has_predictions = any(isinstance(x, list) and x and isinstance(x[0], dict) for x in lists)
@@ -115,6 +116,7 @@ def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterato
         ids = {str(x.get("id")) for x in labelled}  # choices and notes repeat a region's offsets
         if odd := [x.get("type") for x in found if str(x.get("id")) not in ids]:
             raise CorpusError(f"{place}: expected spans of the type 'labels', got {shown(odd[0])}")
+        kinds.update(str(x.get("type")) for x in results)
         used.update(str(x.get("from_name")) for x in labelled)
         return [x["value"] for x in labelled if layer in (None, x.get("from_name"))]
 
@@ -132,10 +134,13 @@ def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterato
         for place, number, task in tasks:
             (data,) = _objects(place, "data", [task.get("data")])
             text = _text(place, data, key := _text_key(data, options.token_column), is_task=True)
+            task = {"annotations": task.get("completions")} | task  # as before its release 1.0
             sides = side(place, task, *wanted[0])
             sides += side(place, task, *wanted[1]) if sides and wanted[1:] else []
             others = {"id": task.get("id"), **{x: data[x] for x in data if x != key}}
             yield Draft(place, text, sides, {"record": others, "line": number})
+        if kinds and not used:
+            raise reading.refusal(f"expected results of the type 'labels', got {shown(min(kinds))}")
         if used and any(layer and layer not in used for _, layer in wanted):
             raise reading.refusal(f"choose a from_name of {shown(sorted(used))} with `tag_column=`")
 
@@ -144,7 +149,7 @@ def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterato
 
 def format_of(first: Record, reading: Reading) -> str | None:
     """That of span data which begins with this record, if it is span data."""
-    if isinstance(first.get("data"), dict) and {"annotations", "predictions"} & first.keys():
+    if isinstance(first.get("data"), dict) and _TASK_KEYS & first.keys():
         return "label-studio"
     keys = str(reading.options.token_column or "text"), "data"
     return "spans" if any(type(first.get(x)) is str for x in keys) or _span_keys(first) else None

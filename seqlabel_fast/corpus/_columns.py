@@ -11,7 +11,7 @@ from seqlabel_fast import schemes
 from . import _names
 from ._document import Sentence
 from ._names import holds_spans, looks_like_tag, matching, mostly
-from ._reading import BOUNDARY, PROBABILITY, Column, Need, Reading
+from ._reading import BOUNDARY, ELEMENT, PROBABILITY, Column, Need, Reading
 from ._source import BLANKS, Line, shown, words
 
 COMMENT_MARKS = ("#", ";", "$", "%", "//")
@@ -20,7 +20,7 @@ FORMULA = re.compile(r"'* *[=+@-].", re.DOTALL)
 _ESCAPED_FORMULA = re.compile(f"^'(?={FORMULA.pattern})", re.DOTALL)
 _OUR_HEADER = re.compile(r"sentence,token(,gold)?(,predicted)?")
 _METADATA = re.compile(r"#+ ?\w[\w.:-]*( \w+)? =( |$)")  # "# sent_id = 1", "# newdoc id = 2"
-_ODD_STARTS = frozenset(["", *'#;$%/-" \t'])  # of the lines that may be no plain rows
+_ODD_STARTS = frozenset(["", *'#;$%/-"<[, \t'])  # of the lines that may be no plain rows
 _NUMBER = re.compile(r"([0-9]{1,18})([-.][0-9]+)?")
 _PHRASE = re.compile("[BIES]-([NVP][PC]|AD[JV]P)")  # the chunks of English and German
 _NEEDS = {2: "a token and a tag", 3: "a token, a gold tag and a predicted tag"}
@@ -212,10 +212,18 @@ class Columns:
         lines: list[int] = []
         rows: list[list[str]] = []
         width, header, breaks, last = self.width, self.header, self.breaks, dict[int, str]()
+        # A table has no blank lines, so one of words may have a row with no word in their place.
+        has_words = mostly(x[1:] for x in self.columns[self.token])
+        gap = (
+            ["", "O"]
+            if self.splitter.quoted and has_words and all(x for _, x, _ in self.reading.head)
+            else None
+        )
         for number, line, fields in self.splitter.rows(self.reading.lines, self.reading):
             if len(fields) != width or line[:1] in _ODD_STARTS or fields == header:
                 is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
-                if (is_mark and line[:2] != " -") or not fields or BOUNDARY.match(line):
+                is_mark = (is_mark and line[:2] != " -") or fields == gap
+                if is_mark or not fields or BOUNDARY.match(line):
                     if rows and self.ends_at_blanks:
                         yield lines, rows
                         lines, rows = [], []
@@ -236,8 +244,10 @@ class Columns:
         is_row = len(fields) == self.width
         if _METADATA.match(line) and (starts_sentence or not is_row):
             return True
-        if not (starts_sentence and self.tags and line.startswith(COMMENT_MARKS)):
+        if not (starts_sentence and self.tags):
             return False
+        if not line.startswith(COMMENT_MARKS):
+            return bool(ELEMENT.fullmatch(line))
         if not is_row:
             return len(words(line)) > 1 and not self._is_tag(words(line)[-1])
         last, is_marked = fields[self.tags[-1]].strip(), re.match(r"(#+|;+)[ \t]", line)
@@ -273,6 +283,9 @@ class Columns:
         before = max(x for x in (-1, self.token, *self.features, *self.breaks) if x < cut) + 1
         if self.from_end and len(fields) >= before + width - cut:
             return fields[:before] + [""] * (cut - before) + fields[cut - width :], fields
+        last = max(self.token, *self.tags, *self.features, *self.breaks, 0)
+        if options.tag_column and fields[last:] and all(map(schemes.is_span_label, fields[last:])):
+            return (fields + [""] * width)[:width], fields  # with a tag for each depth of nesting
         first = self.rows[0][0]
         is_regular = self.header or 3 * len(self.rows) >= 2 * len(self.reading.rows)
         if width == 1:
@@ -283,8 +296,8 @@ class Columns:
             advice = "if this line is a title, remove it or start it with '# '"
         else:
             advice = (
-                "if a token holds a space, separate the columns with tabs; to skip the fields "
-                "between, pass `tag_column=` -1; for another layout, see `format=`"
+                "if a token holds a space, separate the columns with tabs; else pass "
+                "`tag_column=`, as -1 for each row's last field; for another layout, see `format=`"
             )
         cause = f"expected {width} columns separated by {self.splitter}, as on line {first}"
         raise self.reading.error(number, f"{cause}, got {len(fields)}: {shown(line)}; {advice}")

@@ -15,6 +15,7 @@ from ._source import BLANKS, WORD, Line, Source, shown, words
 
 _SEPARATORS = "/_|\\"
 _SHARE = 0.75  # of the first words hold the separator; in two columns, one's half may
+_USES = 5  # of each tag on average, at the least
 _SENTENCE_LENGTH = 12  # characters; a column of longer "tokens" is likely unsegmented text
 
 
@@ -96,6 +97,7 @@ def is_inline(reading: Reading) -> bool:
     # Where tags may be absent, so may these be words such as TCP/IP.
     ends = [word.rpartition(separator)[2] for row in rows for word in row]
     are_tags = mostly(reading.is_tag(x) or (x == x.upper() and not is_list) for x in ends)
+    are_tags |= not is_list and len(ends) > _USES * len(set(ends))
     return reading.need is not Need.TOKENS or reading.options.single_tokens or are_tags
 
 
@@ -146,7 +148,7 @@ def is_text(reading: Reading) -> bool:
         if width == 2 or sum(is_tag(word) for row in rows for word in row[1:]) > 1:
             return False
     else:  # Tags of another kind are numbers or capitals, or make pairs with few ends.
-        ends = [x for x in ends if reading.known_tags and any(map(str.isalnum, x))]
+        ends = [x for x in ends if any(map(str.isalnum, x))]
         are_few = width == 2 and len(ends) >= PATTERN_LINES and len(set(ends)) < len(ends)
         if not (are_few or (ends[1:] and all(x.isupper() or x[-1].isdigit() for x in ends))):
             return True

@@ -26,8 +26,13 @@ Check = Callable[[Collection[str]], object]
 NO_LABEL = "-100"
 PROBABILITY = re.compile(r"(?<=.)/[01]\.[0-9]+$")  # which CRF++ adds to a tag
 PATTERN_LINES = 5  # fewer may be alike by chance, as in their number of words
-# -X- is also what exports put in the second column. Between tabs, a space makes a mark a token.
-BOUNDARY = re.compile(r'(?! "?-[^\t]*\t)(([ \t]*"?-DOCSTART-|"?-X-)(?=[ \t,;|"]|$)|[ \t]*$)')
+# A blank line, a closing element, BERT's marks as their own tags, or CoNLL's. -X- is also what
+# exports put in the second column. Between tabs, a space makes a mark a token.
+BOUNDARY = re.compile(
+    r"(</\w+>)?[ \t]*$|(\[(CLS|SEP)\])([ \t,]\2)+$"
+    r'|(?! "?-[^\t]*\t)([ \t]*"?-DOCSTART-|"?-X-)(?=[ \t,;|"]|$)'
+)
+ELEMENT = re.compile(r"<\w[^<>]*>[ \t]*")  # which opens a sentence or a text
 _PREFIX_LAST = re.compile(r"(.+)[-_]([BIESMLU])")
 
 
@@ -71,7 +76,7 @@ class Reading(Source):
         self._first_lines: dict[str, int] = {}
         # Tags that are not checked are raw, unless they are for a model of spans.
         self._may_mark_spans = bool(check or schemes.marks_spans(known))
-        self._prefix_is_last = None if self._may_mark_spans else False
+        self._respell: Callable[[str], str] | None = None if self._may_mark_spans else str
         self._losses: dict[str, tuple[str, int]] = {}
 
     def sample(self, splitter: Splitter) -> list[Row]:
@@ -81,7 +86,8 @@ class Reading(Source):
         with suppress(CorpusError):  # the first lines may end inside quotes
             rows.extend(splitter.rows(head, self))
         rows = [row for row in rows if row[2] and not BOUNDARY.match(row[1])]
-        return [row for row in rows if not row[1].startswith(("#", "; "))] or rows
+        plain = (x for x in rows if not (x[1].startswith(("#", "; ")) or ELEMENT.fullmatch(x[1])))
+        return list(plain) or rows
 
     @cached_property
     def first_lines(self) -> list[str]:
@@ -107,7 +113,10 @@ class Reading(Source):
                 return Splitter(named[1], quoted=named[1] in ",;|\t")
             samples = {x: [row[2] for row in self.sample(Splitter(x, True))] for x in ";,"}
             is_named = is_csv or self.suffix == ".csv"
-            headed = [x for x, rows in samples.items() if rows and _names.are_headings(rows[0])]
+            firsts = {x: rows[0] for x, rows in samples.items() if rows}
+            if lines and " " not in lines[0].rpartition("\t")[2]:
+                firsts["\t"] = lines[0].split("\t")
+            headed = [x for x, first in firsts.items() if _names.are_headings(first)]
             fitting = [x for x in samples if mostly(_is_csv(y, is_named) for y in samples[x])]
             delimiter = [*headed, *"\t" * _has_tabs(lines), *fitting, " "][0]
         # A lone quote is a common token, so between tabs only exports are read with CSV's rules.
@@ -209,13 +218,11 @@ class Reading(Source):
                 if written not in self._tags and written not in new:
                     new[written] = self._spelt(written, number), number
         seen = {tag for tag, _ in new.values()} | {"O"}.intersection(self._first_lines)
-        if self._prefix_is_last is None and (typed := seen - {"O", ""}):
-            fits = all(_PREFIX_LAST.fullmatch(x) and not schemes.has_prefix(x) for x in typed)
-            self._prefix_is_last = fits and any(x == "O" or x.endswith("B") for x in seen)
+        if self._respell is None and (typed := seen - {"O", "o", ""}):
+            self._respell = str if typed & {*self.known_tags} else _respelling(typed, "O" in seen)
         for written, (tag, number) in new.items():
-            if self._prefix_is_last and (parts := _PREFIX_LAST.fullmatch(tag)):
-                tag = f"{parts[2]}-{parts[1]}"
-            elif self.options.single_tokens and tag and not schemes.type_of(tag):
+            tag = (self._respell or str)(tag)
+            if self.options.single_tokens and tag and not schemes.type_of(tag):
                 tag = "O" if tag in ("O", "o") else f"B-{tag}"
                 [tag] = schemes.convert([tag], self.options.scheme or "BIO")
             self._tags[written] = tag
@@ -249,6 +256,16 @@ def check_spelling(tags: Collection[str]) -> None:
     """Refuse the likes of ``Q-PER`` and ``B-`` among span labels. Plain tags may be anything."""
     if schemes.marks_spans(tags):
         schemes.check_spelling(tags)
+
+
+def _respelling(first: set[str], has_outside: bool) -> Callable[[str], str]:
+    """What makes ``B-PER`` of ``PER-B`` or ``b-PER``, if a file's first labels are all so."""
+    if all(re.match("[bi]-.", x) for x in first):
+        return lambda x: x[0].swapcase() + x[1:] if x[1:2] == "-" else x
+    fits = all(_PREFIX_LAST.fullmatch(x) and not schemes.has_prefix(x) for x in first)
+    if fits and (has_outside or any(x.endswith("B") for x in first)):
+        return lambda x: f"{parts[2]}-{parts[1]}" if (parts := _PREFIX_LAST.fullmatch(x)) else x
+    return str
 
 
 def _continued(previous: str, tag: str) -> str:

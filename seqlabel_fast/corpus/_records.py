@@ -10,7 +10,7 @@ from itertools import chain, dropwhile, islice, permutations
 from typing import Any
 
 from . import _names
-from ._document import Record, Sentence
+from ._document import NO_TOKEN, Record, Sentence
 from ._names import LIST, holds_spans, looks_like_tag, matching, mostly
 from ._reading import Column, Need, Reading
 from ._source import HEAD_ROWS, Line, Source, Splitter, shown, words
@@ -25,6 +25,7 @@ _OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _PAIR = re.compile(rf"\s*(\[\s*)?\[\s*({_STRING}\s*,\s*(\{{|\[\s*[\[{{\]])|\[\s*{_STRING}\s*[,\]])")
 # A first line that is no whole record. A pair of lists begins as an array of pairs does.
 _ARRAY = re.compile(rf"\s*(\[\s*(\{{|\]|\[\s*({_STRING}\s*,\s*[\[{{]|\[|$)|$)|\{{\s*$)")
+_FRAME = re.compile(rf'\s*\{{{_STRING}:\{{"\d+":')  # pandas writes a map for each column
 _QUOTED = rf"{_STRING}|'(?:[^'\\]|\\.)*'"
 _ITEM = re.compile(rf"{_QUOTED}|(?<!\w)-?[0-9]+", re.DOTALL)
 # The end of a value and any gap where a comma belongs; or NumPy's wrapping of a value.
@@ -44,7 +45,7 @@ def is_json(source: Source, head: list[Line]) -> bool:
 
 
 def is_array(source: Source) -> bool:
-    return any(_ARRAY.match(line) for _, line, _ in source.peek(1, str.strip))
+    return any(_ARRAY.match(line) or _FRAME.match(line) for _, line, _ in source.peek(1, str.strip))
 
 
 def json_items(source: Source, advice: str = "") -> Items:
@@ -68,7 +69,15 @@ def json_items(source: Source, advice: str = "") -> Items:
         except (ValueError, RecursionError) as error:
             cause = f"cannot read the JSON: {_fault(error)}{advice}"
             raise source.error(getattr(error, "lineno", number), cause) from None
-        yield number, value
+        yield from ((number, x) for x in ([value] if closing else _rows_of_frame(value)))
+
+
+def _rows_of_frame(value: Any) -> list[Any]:
+    """Those of pandas' maps from a row's number to a column's cell. Any other value is one row."""
+    columns = list(value.values()) if isinstance(value, dict) else []
+    if not (columns and all(isinstance(x, dict) and "".join(x).isdecimal() for x in columns)):
+        return [value]
+    return [{name: cells.get(row) for name, cells in value.items()} for row in columns[0]]
 
 
 def _fault(error: Exception) -> str:
@@ -271,6 +280,8 @@ def token_records(reading: Reading, records: Items) -> Iterator[Sentence]:
 
     reading.locate = locate if reading.layout == "jsonl" else None
     for number, record in records:
+        if reading.need is Need.PREDICTIONS and not (keys[1:] and keys[0] in record):
+            record = _with_tokens(reading, record)
         if not keys:
             keys = _chosen_keys(reading, number, record)
             names = _class_names(reading.features.get(keys[:2][-1]))
@@ -284,6 +295,16 @@ def token_records(reading: Reading, records: Items) -> Iterator[Sentence]:
         sentence = reading.sentence([number] * len(tokens), tokens, tags, more)
         sentence.record = record
         yield sentence
+
+
+def _with_tokens(reading: Reading, record: Record) -> Record:
+    """Gold and predicted tags can be scored with none."""
+    if _keys(record, None, *_TOKEN_KEYS) or reading.options.token_column:
+        return record
+    gold = [record[x] for x in _keys(record, reading.options.tag_column, *_GOLD_KEYS)]
+    return (
+        {"tokens": [NO_TOKEN] * len(gold[0])} | record if gold and type(gold[0]) is list else record
+    )
 
 
 def _chosen_keys(reading: Reading, number: int, record: Record) -> list[str]:
@@ -318,7 +339,9 @@ def key_of(record: Record, chosen: Column) -> str:
 
 
 def _keys(record: Record, chosen: Column | None, *patterns: str) -> Sequence[str]:
-    """The chosen key, or those that hold a list and match the first pattern that any does."""
+    """The chosen key, or those of flat lists which match the first pattern that any does."""
     if chosen is not None:
         return [key for key in [key_of(record, chosen)] if key in record]
-    return matching(tuple(key for key, x in record.items() if isinstance(x, list)), *patterns)
+    lists = (key for key, x in record.items() if isinstance(x, list))
+    flat = (key for key in lists if not isinstance(next(iter(record[key]), None), list | dict))
+    return matching(tuple(flat), *patterns)

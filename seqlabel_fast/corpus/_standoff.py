@@ -11,7 +11,7 @@ from ._source import BLANKS, CorpusError, Line, Source, shown
 from ._spans import CODE_POINTS, EXACT, UTF_16, Draft, Text, Written, in_form, positions, texts
 
 # T1, its type, the start and end of each fragment, and the fragments' text joined by spaces
-_BRAT_SPAN = re.compile(r"T\S*\s+(\S+) +(\d{1,9} +\d{1,9}(?: *; *\d{1,9} +\d{1,9})*)(?:\s(.*))?")
+_BRAT_SPAN = re.compile(r"T\S*\s+(\S+)\s+(\d{1,9}\s+\d{1,9}(?: *; *\d{1,9} +\d{1,9})*)(?:\s(.*))?")
 _BRAT_OTHER = re.compile(r"([REAMN]\d\S*|[#*]\S*)\s")  # relations, events, attributes and notes
 _PASSAGE = re.compile(r"([^|\s]+)\|([ta])\|(.*)")
 _MENTION = re.compile(r"[^\t]+\t(\d{1,12})\t(\d{1,12})\t([^\t]*)\t([^\t]+)(\t.*)?")
@@ -169,7 +169,7 @@ def is_brat(reading: Reading) -> bool:
     elif reading.suffix != ".ann":
         return any(re.match(r"T\d+\t\S+ \d+ \d+[\t;]", line) for line in reading.first_lines[:1])
     lines = [line for _, line, _ in head if line.strip(BLANKS)]
-    has_spans = any(re.match(r"T\S*\s+\S+ +\d+\s", line) for line in lines)
+    has_spans = any(re.match(r"T\S*\s+\S+\s+\d+\s", line) for line in lines)
     return has_spans or all(map(_BRAT_OTHER.match, lines))
 
 

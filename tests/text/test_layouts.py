@@ -49,6 +49,10 @@ def rewritten(text, **options):
         "; Mira sings\n$<Mira:PER> sings\nMira\tB-PER\nsings\tO\n\n; Rome\nRome\tB-LOC\n",
         "#\turl\t[date]\n1\tMira\tB-PER\n2\tsings\tO\n\n1\tRome\tB-LOC\n",
         "; text\nMira B-PER\nsings O\n\nRome B-LOC\n",
+        "Sentence #\tWord\tTag\n" + "S: 1\tMira\tB-PER\nS: 1\tsings\tO\nS: 2\tRome\tB-LOC\n",
+        '<doc>\n<s id="1">\nMira\tB-PER\nsings\tO\n</s>\n<s>\nRome\tB-LOC\n</s>\n</doc>\n',
+        "[CLS] [CLS]\nMira B-PER\nsings O\n[SEP] [SEP]\n[CLS] [CLS]\nRome B-LOC\n",
+        "Mira,B-PER\nsings,O\n,O\nRome,B-LOC\n",
         "Mira/B-PER sings/O\n\nRome/B-LOC\n",
         "Mira_B-PER\nsings_O\n\nRome_B-LOC\n",
         "Mira|NNP|B-PER sings|VBZ|O\nRome|NNP|B-LOC\n",
@@ -83,6 +87,7 @@ def test_numbers_ids_and_comments_are_no_tokens(text):
         ("0 4 Mira B-PER\n5 10 sings O\n\n0 4 Rome B-LOC\n", "token_column", 3),
         ("Mira a b B-PER\nsings a b c d O\n\nRome B-LOC\n", "tag_column", -1),
         ("Mira\ta\tB-PER\nsings\tO\n\nRome\ta\tB-LOC\n", "tag_column", -1),
+        ("Mira B-PER B-NAME\nsings O\n\nRome B-LOC\n", "tag_column", 2),
         ("Mira Rao B-PER\nsings O\n\nRome B-LOC\n", "tag_column", -1),
     ],
 )
@@ -137,6 +142,23 @@ def test_choosing_the_columns_settles_the_doubts():
     assert read("7,Mira,B-PER\n7,sings,O\n8,Rome,B-LOC\n", token_column=2) == NER
     assert read("a Mira B-PER\na sings O\nb Rome B-LOC\n", sentence_column=1) == NER
     assert read("Mira a b B-PER\nsings O\n\nRome a B-LOC\n", tag_column=-1) == NER
+
+
+def test_a_tab_in_a_long_header_wins_over_the_spaces_in_its_ids():
+    rows = "".join(f"Sentence: {x // 3}\tw\tO\n" for x in range(6))
+    assert read(f"Sentence #\tWord\tTag\n{rows}") == [(["w"] * 3, ["O"] * 3)] * 2
+
+
+def test_an_element_inside_a_sentence_is_refused():
+    with pytest.raises(CorpusError, match=":3: expected 2 columns"):
+        read("<s>\na\tO\n<phrase>\nb\tO\n</phrase>\nc\tO\n</s>\n")
+
+
+def test_tags_that_no_model_knows_are_not_taken_for_words():
+    [sentence] = Reader().read_tokens(stream("a/n b/v " * 6))
+    assert sentence.tags == ["n", "v"] * 6
+    with pytest.raises(CorpusError, match="`format="):
+        list(Reader().read_tokens(stream("a n\nb v\n" * 3)))
 
 
 def test_numbers_can_be_tokens():

@@ -83,6 +83,8 @@ def test_any_iterable_a_data_frame_and_a_dataset_are_records():
         == read(frame.to_csv(sep="\t"), labels=LABELS)
         == EXPECTED
     )
+    assert read(frame.to_json(), labels=LABELS) == EXPECTED
+    assert read(frame.to_json(indent=1), labels=LABELS) == EXPECTED
     with pytest.raises(TypeError, match="several splits"):
         list(Reader().read({"train": ROWS}))
 
@@ -158,6 +160,12 @@ def test_a_list_that_cannot_be_read_is_neither_no_spans_nor_a_tag():
         read('text,label\nHi,[]\nBo,"[(0, 2, PER)]"\n')
     with pytest.raises(CorpusError, match=":2: expected one tag, got the list"):
         read('text,label\nBo,"[[0, 2, 1]]"\n', format="columns")
+
+
+def test_lists_of_tags_are_scored_with_no_tokens():
+    text = "true_labels,predicted_labels\n" + "['B-X'],['O']\n" * 2
+    found = [(x.tags, x.predicted) for x in Reader().read_predictions(stream(text))]
+    assert found == [(["B-X"], ["O"])] * 2
 
 
 def test_a_map_of_nulls_holds_no_spans():

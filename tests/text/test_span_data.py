@@ -86,6 +86,7 @@ EXPORTS = {
     "Label Studio": json.dumps([task(annotation(), predictions=[7])]),
     "Label Studio, indented": json.dumps([task(annotation())], indent=1),
     "Label Studio, one task": json.dumps(task(annotation()), indent=1),
+    "Label Studio, older": lines({"data": {"text": TEXT}, "completions": [annotation()]}),
     "Label Studio JSON-MIN": json.dumps([json_min(1, 7)], indent=2),
     "annotate": lines(annotated(SPANS)),
     "annotate, with gold": lines(annotated([], label=SPANS)),
@@ -345,6 +346,7 @@ HTML = {"type": "hypertextlabels", "value": {"start": "/p[1]", "hypertextlabels"
         (lines({"text": TEXT}), ":1: expected a list of spans"),
         (lines({"body": TEXT, "title": "", "label": SPANS}), "`token_column=`"),
         (lines(task({"result": [HTML]})), "got 'hypertextlabels'"),
+        (lines(task({"result": [{"type": "choices", "value": {}}]})), "got 'choices'"),
         ("T1\tPER 0 4\tMira\n", "name its path"),
     ],
     ids=lambda value: value[-30:],
@@ -376,6 +378,10 @@ def test_brat_is_read_by_either_file_or_by_its_folder(brat):
     for file in (path, path.with_suffix(".txt")):
         assert [(x.tokens, x.tags) for x in Reader().read(file)] == SENTENCES
     assert [(x.tokens, x.tags) for x in Reader().read(path.parent)] == [*SENTENCES, (["Hi"], ["O"])]
+
+
+def test_tabs_may_separate_brats_offsets(brat):
+    assert entities(Reader().read(brat("T1\tLOC\t14\t18\tRome\n"))) == [("Rome", "LOC")]
 
 
 def test_brats_fragments_join_over_a_line_break_and_stand_alone_only_if_asked(brat):
