@@ -7,7 +7,6 @@ import inspect
 import os
 import traceback
 import warnings
-from numbers import Integral
 from typing import NamedTuple
 
 import torch
@@ -39,13 +38,6 @@ def widest_dtype(tensor: Tensor) -> torch.dtype:
 def has_values(tensor: Tensor) -> bool:
     """Whether Python may branch on them: no trace or transform is on, and the tensor is real."""
     return not (needs_dispatcher((tensor,)) or is_transformed() or tensor.is_meta)
-
-
-def check_count(name: str, count: int | torch.SymInt) -> None:
-    if not isinstance(count, (int, Integral, torch.SymInt)):
-        raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
-    if count < 1:
-        raise ValueError(f"{name} must be at least 1, got {count}")
 
 
 def check_dense(name: str, values: object) -> None:

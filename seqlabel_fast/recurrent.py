@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ._inputs import fill_if_missing
-from ._recurrent import _WithOneState, _WithTwoStates, run
+from ._recurrent import Scriptable, run
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
 
-class _Initialised(nn.RNNBase):
+class _Initialised(Scriptable):
     """transformers leaves a layer that a checkpoint lacks to `_init_weights`, which may pass it."""
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -20,7 +20,7 @@ class _Initialised(nn.RNNBase):
         super().__setattr__(name, value)
 
 
-class LSTM(_WithTwoStates, _Initialised, nn.LSTM):
+class LSTM(_Initialised, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results, and a mask.
 
     Example:
@@ -53,7 +53,7 @@ class LSTM(_WithTwoStates, _Initialised, nn.LSTM):
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class GRU(_WithOneState, _Initialised, nn.GRU):
+class GRU(_Initialised, nn.GRU):
     """`torch.nn.GRU`, with the same arguments, parameters and results, and a mask.
 
     Example:
@@ -78,7 +78,7 @@ class GRU(_WithOneState, _Initialised, nn.GRU):
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class RNN(_WithOneState, _Initialised, nn.RNN):
+class RNN(_Initialised, nn.RNN):
     """`torch.nn.RNN`, with the same arguments, parameters and results, and a mask.
 
     Example:

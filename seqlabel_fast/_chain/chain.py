@@ -30,6 +30,24 @@ class Chain(NamedTuple):
         return self.map(lambda scores: scores.to(dtype))
 
 
+def check_shapes(
+    emissions: Tensor, num_tags: int, tags: Tensor | None, mask: Tensor | None
+) -> None:
+    """In either layout, and in pytorch-crf's words and order."""
+    shape = list(emissions.shape)
+    if len(shape) != 3:
+        raise ValueError(f"emissions must have dimension of 3, got {len(shape)}")
+    if shape[2] != num_tags:
+        raise ValueError(f"expected last dimension of emissions is {num_tags}, got {shape[2]}")
+    for name, values in (("tags", tags), ("mask", mask)):
+        if values is not None and list(values.shape) != shape[:2]:
+            got = values.shape if torch.jit.is_scripting() else tuple(values.shape)
+            raise ValueError(
+                f"the first two dimensions of emissions and {name} must match, "
+                f"got ({shape[0]}, {shape[1]}) and {got}"
+            )
+
+
 def dtype_of(chain: Chain, weight: Tensor | None = None) -> torch.dtype:
     """Of results and gradients. In half precision these could underflow before a loss scale."""
     for scores in (chain.emissions, chain.transitions, chain.start, chain.end, weight):

@@ -9,34 +9,25 @@ from torch import Tensor
 from .._inputs import refuse_additive
 from .._torch import scan
 from . import reference
-from .chain import Chain
+from .chain import Chain, check_shapes
 from .layout import check_layout
 from .reference import Trellis, lattice_of, peak
 
-Position = tuple[Tensor, Tensor]  # its emissions, and whether it counts
+Position = tuple[Tensor, Tensor]  # its emissions or its best sources, and whether it counts
 
 
 def scripted_chain(chain: Chain, tags: Tensor | None, batch_first: bool, is_stated: bool) -> Chain:
     """The checks of `Queries`, and from the caller's layout, stated or not, to batch-first."""
     emissions, transitions, start, end, allowed, mask = chain
-    if emissions.dim() != 3:
-        raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
-    if emissions.shape[2] != len(transitions):
-        raise ValueError(
-            f"expected last dimension of emissions is {len(transitions)}, got {emissions.shape[2]}"
-        )
+    check_shapes(emissions, len(transitions), tags, mask)
     if tags is not None and tags.is_floating_point():
         raise TypeError("tags must be integers, got floating-point numbers")
     if mask is not None and mask.is_signed():
         refuse_additive("mask", mask)
-    for name, values in (("tags", tags), ("mask", mask)):
-        if values is not None and values.shape != emissions.shape[:2]:
-            raise ValueError(
-                f"the first two dimensions of emissions and {name} must match, "
-                f"got {emissions.shape[:2]} and {values.shape}"
-            )
-        if values is not None and not is_stated:
-            check_layout(values.long() if name == "tags" else values != 0)
+    if tags is not None and not is_stated:
+        check_layout(tags.long())
+    if mask is not None and not is_stated:
+        check_layout(mask != 0)
     if batch_first:
         return chain
     mask = None if mask is None else mask.t()
@@ -60,12 +51,13 @@ def onnx_viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
         scores, sources, top = reference.best_step(scores, *position, steps)
         return scores, (sources, top.clone())
 
-    def backward(state: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
-        return sources.gather(1, state), state.clone()
+    def backward(state: Tensor, position: Position) -> tuple[Tensor, Tensor]:
+        sources, counted = position
+        return sources.gather(1, state).where(counted, state), state.clone()
 
     scores, (sources, peaks) = scan(forward, trellis.first, (trellis.emissions, trellis.counted))
     found, last = (scores + trellis.ends).max(1, keepdim=True)
-    _, states = scan(backward, last, sources, reverse=True)
+    _, states = scan(backward, last, (sources, trellis.counted), reverse=True)
     tags, found = reference.finish(trellis, states, found + peaks.sum(0), 0)
     return tags[0], found[0]
 

@@ -1,28 +1,12 @@
 """The CRF's operations on single paths: a given one, the best, the k best, and samples."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import SymInt, Tensor
 
-from .._inputs import widest_dtype
-from .._ops import (
-    FALLBACK,
-    REGISTERED,
-    VARYING,
-    Backward,
-    Derivatives,
-    Gradients,
-    Kernels,
-    Way,
-    composed,
-    register,
-    route,
-    run,
-)
-from .._torch import is_exporting
-from . import fallback, reference
+from .._ops import Backward, Derivatives, Gradients, Kernels, composed, register
+from . import reference
 from .base import ChainOperation
 from .chain import Chain
 
@@ -114,23 +98,3 @@ def score_along(direction: Gradients, tags: Tensor, mask: Tensor | None = None) 
 def gradient_factors(scores: Tensor) -> Tensor:
     """1, but 0 for a score of -inf, which has no gradient, and NaN for NaN."""
     return (0 * scores.detach() + 1).where(scores != -torch.inf, 0)
-
-
-def decode(chain: Chain) -> list[list[int]]:
-    """A backend's `crf_decode` gives None if a path may be missing. The scores then say why."""
-    row = "crf_viterbi" + VARYING if chain.transitions.dim() == 4 else "crf_viterbi"
-    way: Any = route(chain, row)
-    if way is FALLBACK and fallback.takes(chain.emissions):
-        way = fallback.KERNELS
-    if type(way) is not Way and (paths := way.crf_decode(chain)) is not None:
-        return paths
-    if way is REGISTERED and (is_exporting() or torch.jit.is_tracing()):
-        raise RuntimeError(
-            "decode returns Python lists, which a trace would freeze to the example's tags. "
-            "Call viterbi instead: it returns tensors."
-        )
-    with torch.no_grad():
-        tags, scores = run(Viterbi(chain))
-        if not scores.isfinite().all():  # which may be only a sum too large for float32
-            tags, scores = run(Viterbi(chain.to(widest_dtype(scores))))
-    return reference.as_lists(tags, scores)

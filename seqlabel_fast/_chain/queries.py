@@ -1,30 +1,21 @@
-"""Each question that a CRF answers, with its checks: the body of `CRF` and of `functional`.
+"""Each question that a CRF answers, with its checks: the body of `CRF` and of `functional`."""
 
-The messages about emissions, tags, mask and reduction keep pytorch-crf's wording.
-"""
-
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._inputs import (
-    Paths,
-    as_indices,
-    check_count,
-    check_floats,
-    check_per_tag,
-    read_flags,
-    widest_dtype,
-)
-from .._ops import Way, route, run
-from .._torch import is_exporting_to_onnx
+from .._inputs import Paths, as_indices, check_floats, check_per_tag, read_flags, widest_dtype
+from .._ops import FALLBACK, REGISTERED, VARYING, Declined, Way, route, run
+from .._torch import is_exporting, is_exporting_to_onnx
 from ..constraints import Constraints
-from . import export, paths, sums
-from .chain import Chain
+from . import export, fallback, paths, sums
+from .chain import Chain, check_shapes
 from .divergence import Divergence, Pair
 from .layout import read_layout
-from .reference import checked_reduction
+from .reference import as_lists, checked_reduction
 from .spans import Spans, as_spans
 
 
@@ -49,11 +40,9 @@ class Queries:
         check_floats("emissions", emissions)
         check_floats("transitions", transitions)
         shape, square = emissions.shape, transitions.shape
-        if len(shape) != 3:
-            raise ValueError(f"emissions must have dimension of 3, got {len(shape)}")
-        num_tags = shape[2]
-        if len(square) != 2 or square != (num_tags, num_tags) or num_tags == 0:
-            transitions = _for_each_position(transitions, shape)
+        if len(shape) != 3 or len(square) != 2 or square != (shape[2], shape[2]) or shape[2] == 0:
+            transitions = _for_each_position(transitions, emissions)
+        batch_size, length, num_tags = shape
         check_per_tag("start_transitions", start, num_tags)
         check_per_tag("end_transitions", end, num_tags)
         allowed = None
@@ -62,11 +51,13 @@ class Queries:
             allowed = constraints._table_on(emissions.device)
         self.shape, self.batch_first = shape, batch_first
         is_bad = is_transposed = None
-        if tags is not None:  # where both are wrong, pytorch-crf blames the tags
-            tags = self._per_position("tags", as_indices("tags", tags))
+        if tags is not None:
+            tags = as_indices("tags", tags)
         if mask is not None:
             mask, is_bad = read_flags("mask", mask)
-            self._per_position("mask", mask)
+        size = batch_size, length
+        if (tags is not None and tags.shape != size) or (mask is not None and mask.shape != size):
+            check_shapes(emissions, num_tags, tags, mask)
         if not batch_first:
             if not is_layout_stated:
                 tags, mask, is_transposed = read_layout(tags, mask, may_wait)
@@ -81,15 +72,14 @@ class Queries:
     def loss(self, reduction: str, weight: Tensor | None = None, sign: float = 1.0) -> Tensor:
         if weight is not None:
             check_per_tag("weight", weight, self.shape[2])
-        loss = sums.Loss(self.chain, self.tags, weight, checked_reduction(reduction), sign)
-        return sums.run_loss(loss)
+        return run(sums.Loss(self.chain, self.tags, weight, checked_reduction(reduction), sign))
 
     def partial_loss(self, candidates: Tensor, reduction: str) -> Tensor:
         flags, is_bad = read_flags("candidates", candidates)
         if is_bad is not None:
             self._spoil(is_bad)
         flags, reduction = self._per_tag("candidates", flags), checked_reduction(reduction)
-        return sums.run_loss(sums.PartialLoss(self.chain, flags, reduction))
+        return run(sums.PartialLoss(self.chain, flags, reduction))
 
     def log_partition(self) -> Tensor:
         return run(sums.LogPartition(self.chain))
@@ -125,7 +115,25 @@ class Queries:
         return run(call)
 
     def decode(self) -> list[list[int]]:
-        return paths.decode(self.chain)
+        """A backend's `crf_decode` gives no paths if one may be missing. The scores say why."""
+        chain = self.chain
+        row = "crf_viterbi" + VARYING if chain.transitions.dim() == 4 else "crf_viterbi"
+        way: Any = route(chain, row)
+        if type(way) is not Way and (found := way.crf_decode(chain)) is not None:
+            return found
+        if way is FALLBACK:
+            with suppress(Declined):
+                return fallback.crf_decode(chain)
+        if way is REGISTERED and (is_exporting() or torch.jit.is_tracing()):
+            raise RuntimeError(
+                "decode returns Python lists, which a trace would freeze to the example's tags. "
+                "Call viterbi instead: it returns tensors."
+            )
+        with torch.no_grad():
+            tags, scores = run(paths.Viterbi(chain))
+            if not scores.isfinite().all():  # which may be only a sum too large for float32
+                tags, scores = run(paths.Viterbi(chain.to(widest_dtype(scores))))
+        return as_lists(tags, scores)
 
     def viterbi(self) -> Paths:
         chain = self.chain
@@ -134,28 +142,18 @@ class Queries:
         return Paths(self._swapped(tags), score)
 
     def topk(self, k: int) -> Paths:
-        check_count("k", k)
+        _check_count("k", k)
         tags, score = run(paths.Topk(self.chain, k))
         return Paths(self._swapped(tags, first_axis=1), score)
 
     def sample(self, n: int, generator: torch.Generator | None) -> Tensor:
-        check_count("n", n)
+        _check_count("n", n)
         emissions = self.chain.emissions
-        shape, dtype, device = (n, *emissions.shape[:2]), widest_dtype(emissions), emissions.device
-        if generator is None:  # torch.compile cannot trace the keyword, even as None
-            uniforms = torch.rand(shape, dtype=dtype, device=device)
-        else:
-            uniforms = torch.rand(shape, dtype=dtype, device=device, generator=generator)
+        options: dict[str, Any] = {"dtype": widest_dtype(emissions), "device": emissions.device}
+        if generator is not None:  # torch.compile cannot trace the keyword, even as None
+            options["generator"] = generator
+        uniforms = torch.rand(n, *emissions.shape[:2], **options)
         return self._swapped(run(paths.Sample(self.chain, uniforms)), first_axis=1)
-
-    def _per_position(self, name: str, values: Tensor) -> Tensor:
-        shape = self.shape
-        if values.shape != (shape[0], shape[1]):
-            raise ValueError(
-                f"the first two dimensions of emissions and {name} must match, "
-                f"got {tuple(shape[:2])} and {tuple(values.shape)}"
-            )
-        return values
 
     def _per_tag(self, name: str, values: Tensor) -> Tensor:
         if values.shape != self.shape:
@@ -187,15 +185,22 @@ def check_constraints(constraints: object, num_tags: int) -> None:
         raise ValueError(f"constraints are for {constraints.num_tags} tags, not {num_tags}")
 
 
-def _for_each_position(transitions: Tensor, batch: torch.Size) -> Tensor:
-    """Checks transitions that are not the plain (K, K) for batch-first emissions of this shape."""
-    shape, steps = tuple(transitions.shape), max(batch[1] - 1, 0)
+def _check_count(name: str, count: int | torch.SymInt) -> None:
+    if not isinstance(count, (int, Integral, torch.SymInt)):
+        raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
+    if count < 1:
+        raise ValueError(f"{name} must be at least 1, got {count}")
+
+
+def _for_each_position(transitions: Tensor, emissions: Tensor) -> Tensor:
+    """Checks transitions that are not the plain (K, K) for these batch-first emissions."""
+    shape, batch = tuple(transitions.shape), emissions.shape
     if len(shape) not in (2, 4) or shape[-1] != shape[-2] or shape[-1] == 0:
         raise ValueError(
             f"transitions must have shape (K, K) or (B, T - 1, K, K) with K > 0, got {shape}"
         )
-    if batch[2] != shape[-1]:
-        raise ValueError(f"expected last dimension of emissions is {shape[-1]}, got {batch[2]}")
+    check_shapes(emissions, shape[-1], None, None)
+    steps = max(batch[1] - 1, 0)
     if shape[0] not in (batch[0], 1) or shape[1] not in (steps, 1):
         raise ValueError(
             f"transitions for each position must start with (B, T - 1) = {batch[0], steps}, "

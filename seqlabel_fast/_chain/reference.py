@@ -75,10 +75,13 @@ def path_score(lattice: Lattice, tags: Tensor) -> Tensor:
     return scores.where(lattice.counted, 0).sum(-1) + lattice.ends[previous[..., -1]]
 
 
+def _finite(scores: Tensor) -> Tensor:
+    return scores.where(scores != -torch.inf, 0)
+
+
 def peak(scores: Tensor, axis: int = -1) -> Tensor:
     """A constant to subtract from an axis, so that what is left is near zero."""
-    top = scores.detach().amax(axis, keepdim=True)
-    return top.where(top > -torch.inf, 0)
+    return scores.detach().amax(axis, keepdim=True).nan_to_num(0.0, torch.inf, 0.0)
 
 
 class Posterior(NamedTuple):
@@ -101,7 +104,11 @@ def logsumexp(scores: Tensor, axis: int = -1) -> Tensor:
 
 
 def _for_sums(chain: Chain, counted: Tensor | None = None) -> Lattice:
-    return for_all_paths(lattice_of(chain, counted))
+    """With zeros for the transitions that no sequence can take."""
+    emissions, steps, ends, counted, dtype = for_all_paths(lattice_of(chain, counted))
+    is_used = follows(counted).sum_to_size(steps.shape[:2])[:, :, None, None] > 0
+    steps = torch.cat([steps[:, :, :-1].where(is_used, 0), steps[:, :, -1:]], 2)
+    return Lattice(emissions, steps, ends, counted, dtype)
 
 
 def _stack(values: list[Tensor], like: Tensor, dim: int = 1) -> Tensor:
@@ -109,18 +116,8 @@ def _stack(values: list[Tensor], like: Tensor, dim: int = 1) -> Tensor:
     return torch.stack(values, dim) if values else like
 
 
-def _steps_of(lattice: Lattice) -> tuple[list[Tensor], Tensor | None]:
-    """For `_step_at`: the matrices and, if they vary, which of their rows a sequence can take."""
-    steps, is_used = lattice.steps, follows(lattice.counted)[:, :, None, None]
-    is_used = pad(is_used.expand(-1, -1, steps.shape[-1], 1), (0, 0, 0, 1), value=1.0)
-    return list(steps.unbind(1)), None if steps.shape[0] == 1 and steps.shape[1] == 1 else is_used
-
-
-def _step_at(t: int, steps: tuple[list[Tensor], Tensor | None]) -> Tensor:
-    """(B | 1, K + 1, K), with zeros for the transitions that are not used."""
-    matrices, is_used = steps
-    step = matrices[t % len(matrices)]
-    return step if is_used is None else step.where(is_used[:, t], 0)
+def _steps_of(lattice: Lattice) -> list[Tensor]:
+    return list(lattice.steps.expand(-1, lattice.counted.shape[1], -1, -1).unbind(1))
 
 
 def posterior_of(lattice: Lattice) -> Posterior:
@@ -132,11 +129,10 @@ def posterior_of(lattice: Lattice) -> Posterior:
     totals: list[Tensor] = []
     for t in range(len(emissions) - 1, -1, -1):
         ahead.append(emissions[t] + beta[:, :-1])
-        totals.append(logsumexp(_step_at(t, steps) + ahead[-1][:, None]))
+        totals.append(logsumexp(steps[t] + ahead[-1][:, None]))
         shift = peak(totals[-1]) * counted[t]
         beta, offset = totals[-1].where(counted[t], beta) - shift, offset + shift
-    stacked = _stack(totals[::-1], pad(centred, (0, 1)))
-    stacked = stacked.where(stacked != -torch.inf, 0)
+    stacked = _finite(_stack(totals[::-1], pad(centred, (0, 1))))
     return Posterior(_stack(ahead[::-1], centred), stacked, beta[:, -1] + offset[:, 0])
 
 
@@ -144,9 +140,9 @@ def _flow(lattice: Lattice) -> Iterator[tuple[Tensor, Tensor]]:
     """p(y_{t-1}, y_t) and log p(y_t | y_{t-1}) for each t: (B, K + 1, K), of no mass if dropped."""
     ahead, totals, _ = posterior_of(lattice)
     state = pad(torch.zeros_like(lattice.ends[None, :-1]), (0, 1), value=1)
-    steps, each = _steps_of(lattice), (x.unbind(1) for x in (ahead, totals, lattice.counted))
-    for t, (after, total, counted) in enumerate(zip(*each, strict=True)):
-        log_step = _step_at(t, steps) + after[:, None] - total[..., None]
+    each = (x.unbind(1) for x in (ahead, totals, lattice.counted))
+    for step, after, total, counted in zip(_steps_of(lattice), *each, strict=True):
+        log_step = step + after[:, None] - total[..., None]
         log_step = log_step.where(counted[:, None, None], -torch.inf)
         pairs = (state[..., None] * log_step.exp()).where(counted[:, None, None], 0)
         yield pairs, log_step
@@ -182,10 +178,6 @@ def entropy(chain: Chain) -> Tensor:
     for pairs, log_step in _flow(lattice):
         total = total - (pairs * _finite(log_step)).sum((1, 2))
     return total.to(lattice.dtype)
-
-
-def _finite(log_step: Tensor) -> Tensor:
-    return log_step.where(log_step != -torch.inf, 0)
 
 
 def kl_divergence(chain: Chain, other: Chain) -> tuple[Tensor, Tensor]:
@@ -277,10 +269,8 @@ def sample(chain: Chain, uniforms: Tensor) -> Tensor:
     ahead, _, log_z = posterior_of(lattice)
     num_tags = ahead.shape[2]
     tag, drawn = torch.full(uniforms.shape[:2], num_tags, device=uniforms.device), []
-    steps = _steps_of(lattice)
-    for t in range(ahead.shape[1]):
-        step = _step_at(t, steps)
-        sequences = torch.arange(len(step), device=tag.device)
+    sequences = torch.arange(len(lattice.steps), device=tag.device)
+    for t, step in enumerate(_steps_of(lattice)):
         running = (step[sequences, tag] + ahead[:, t]).softmax(-1).cumsum(-1)
         draw = (running <= uniforms[..., t, None] * running[..., -1:]).sum(-1)
         tag = draw.clamp(max=num_tags - 1).where(lattice.counted[:, t], tag)
@@ -326,7 +316,7 @@ def _keep_best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def best_step(
     best: Tensor, emissions: Tensor, counted: Tensor, steps: Tensor, k: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The next scores less their peak, each one's source, and that peak.
+    """The next scores less their peak, each one's source if it counts, and that peak.
 
     `best` has a score for each state and rank, in the slot state * k + rank.
     """
@@ -337,8 +327,8 @@ def best_step(
         scores, sources = _keep_best(best[:, :, None] + steps.repeat_interleave(k, -2), k)
         scores, sources = (scores + emissions[:, :, None]).flatten(1), sources.flatten(1)
     scores = scores.where(counted, best)
-    top, slots = peak(scores), torch.arange(steps.shape[-1] * k, device=best.device)
-    return scores - top, sources.where(counted, slots), top
+    top = peak(scores)
+    return scores - top, sources, top
 
 
 def finish(trellis: Trellis, states: Tensor, found: Tensor, missing: int) -> tuple[Tensor, Tensor]:
@@ -352,15 +342,15 @@ def search(lattice: Lattice, k: int, missing: int) -> tuple[Tensor, Tensor]:
     """The tags, and for each path a number that is finite, -inf or NaN as its score is."""
     trellis = trellis_of(lattice)
     best = pad(trellis.first[:, :, None], (0, k - 1), value=-torch.inf).flatten(1)
-    steps = trellis.steps.unbind(1)
+    steps, counted = trellis.steps.unbind(1), trellis.counted.unbind()
     history: list[Tensor] = []
     for t, emissions in enumerate(trellis.emissions.unbind()):
-        best, sources, _ = best_step(best, emissions, trellis.counted[t], steps[t % len(steps)], k)
+        best, sources, _ = best_step(best, emissions, counted[t], steps[t % len(steps)], k)
         history.append(sources)
     found, slot = _keep_best(best + trellis.ends.repeat_interleave(k), k)
     path = [slot]
-    while len(history) > 0:
-        path.append(history.pop().gather(1, path[-1]))
+    for t in range(len(history) - 1, -1, -1):
+        path.append(history[t].gather(1, path[-1]).where(counted[t], path[-1]))
     return finish(trellis, torch.stack(path)[:-1].flip(0) // k, found, missing)
 
 
@@ -404,8 +394,5 @@ def as_lists(tags: Tensor, found: Tensor) -> list[list[int]]:
             f"cannot decode sequence {missing[0]}: {cause}. To go on without it, call viterbi and "
             "keep the paths whose score is finite."
         )
-    paths: list[list[int]] = []
-    for row in tags.cpu().unbind():
-        path: list[int] = row[row != _inputs.IGNORED_TAG].tolist()
-        paths.append(path)
-    return paths
+    paths = [row[row != _inputs.IGNORED_TAG] for row in tags.cpu().unbind()]
+    return [torch.jit.annotate(list[int], path.tolist()) for path in paths]

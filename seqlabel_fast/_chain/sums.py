@@ -10,7 +10,6 @@ from torch import Tensor
 
 from .._inputs import widest_dtype
 from .._ops import (
-    REGISTERED,
     VARYING,
     Backward,
     Derivatives,
@@ -21,8 +20,6 @@ from .._ops import (
     composed,
     described,
     register,
-    rescale,
-    route,
     run,
 )
 from .._torch import is_exporting, subtract_each
@@ -109,6 +106,17 @@ class ForwardBackward(Sum):
         result, gradients = self.allocate(), self.allocate_gradients() + each
         self.fill(kernels, Wanted(None, result, gradients))
         return result, gradients
+
+    def by_operator(self) -> Tensor:
+        """A compiled graph for training gets the gradients too, unlike an exported one."""
+        is_compiled = torch.compiler.is_compiling() and not is_exporting()
+        wanted = torch.is_grad_enabled() and any(
+            x.requires_grad for x in self.chain if x is not None
+        )
+        if is_compiled and wanted and self.reduction != "none":
+            kind = LossWithGradients if isinstance(self, Loss) else PartialLossWithGradients
+            return kind.operator(*self.arguments())[0]
+        return super().by_operator()
 
     def launch_backward(self, kernels: Kernels, gradients: Gradients, upstream: Tensor) -> None:
         """One matrix, expanded for a gradient for each sequence, keeps its faster kernel."""
@@ -256,9 +264,8 @@ class WithGradients(Sum):
 
 def _scale_kept(upstream: Tensor, *kept_and_inputs: Any) -> Gradients:
     """In plain operators, which a compiler fuses."""
-    gradients = tuple(x.clone() for x in kept_and_inputs[: len(WithGradients.kept_outputs)])
-    rescale(upstream, gradients)
-    return gradients
+    gradients = kept_and_inputs[: len(WithGradients.kept_outputs)]
+    return tuple((x * upstream).where(x != 0, 0) for x in gradients)
 
 
 @register("seqlabel_fast::crf_loss_with_gradients", backward=_scale_kept)
@@ -271,16 +278,6 @@ class LossWithGradients(WithGradients, Loss):
 @dataclass
 class PartialLossWithGradients(WithGradients, PartialLoss):
     pass
-
-
-def run_loss(loss: Loss | PartialLoss) -> Tensor:
-    """`run`, but a compiled graph for training gets the gradients too, unlike an exported one."""
-    if torch.compiler.is_compiling() and torch.is_grad_enabled() and not is_exporting():
-        wanted = any(scores is not None and scores.requires_grad for scores in loss.chain)
-        if wanted and loss.reduction != "none" and route(loss.chain, loss.row()) is REGISTERED:
-            kind = LossWithGradients if isinstance(loss, Loss) else PartialLossWithGradients
-            return run(kind.rebuild(loss.arguments()))[0]
-    return run(loss)
 
 
 @register("seqlabel_fast::crf_marginals", reference.marginals)

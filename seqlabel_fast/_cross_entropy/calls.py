@@ -32,14 +32,21 @@ def drop_in_loss(
         and (weight is None or (type(weight) is Tensor and weight.dtype is logits.dtype))
     ):
         try:
-            loss = by_short_path(logits, target, None, weight, ignore_index, 0.0, reduction)
+            loss = by_short_path((logits, target, None, weight, ignore_index, 0.0, reduction))
         except (RuntimeError, TypeError, ValueError):
             loss = None  # below, it is converted or gets PyTorch's error
         if loss is not None:
             return _in_torchs_dtype(loss, logits)
     if isinstance(target, Tensor) and target.dtype is torch.int32:
         target = target.long()
-    if not _is_fused(logits, target, weight, ignore_index, reduction, label_smoothing):
+    # Anything else is a rare form, or PyTorch has an error for it.
+    if not (
+        _are_fused(logits, target, weight)
+        and isinstance(ignore_index, (int, Integral))
+        and reduction in ("mean", "sum", "none")
+        and isinstance(label_smoothing, (float, Real))
+        and 0.0 <= label_smoothing <= 1.0
+    ):
         return torch.nn.functional.cross_entropy(
             logits, target, weight, None, ignore_index, None, reduction, label_smoothing
         )
@@ -56,15 +63,7 @@ def _in_torchs_dtype(loss: Tensor, logits: Tensor) -> Tensor:
     return loss if loss.dtype is logits.dtype or _autocasts(logits) else loss.to(logits.dtype)
 
 
-def _is_fused(
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    reduction: str,
-    label_smoothing: float,
-) -> bool:
-    """False leaves the call to PyTorch: it is a rare form, or PyTorch has an error for it."""
+def _are_fused(logits: Tensor, target: Tensor, weight: Tensor | None) -> bool:
     if not (isinstance(logits, Tensor) and isinstance(target, Tensor)):
         return False
     if type(logits) is not Tensor and hasattr(logits, "device_mesh"):  # sharded, as a DTensor
@@ -76,10 +75,6 @@ def _is_fused(
         and target.shape == ((shape[0],) if len(shape) == 2 else (shape[0], *shape[2:]))
         and logits.dtype in FLOATS
         and target.dtype is torch.int64
-        and isinstance(ignore_index, (int, Integral))
-        and reduction in ("mean", "sum", "none")
-        and isinstance(label_smoothing, (float, Real))
-        and 0.0 <= label_smoothing <= 1.0
         and (weight is None or _weight_fits(weight, logits))
     )
 
@@ -89,10 +84,8 @@ def _weight_fits(weight: Tensor, logits: Tensor) -> bool:
         return False
     if weight.requires_grad and torch.is_grad_enabled():
         return False
-    if weight.dtype is logits.dtype:
-        return True
-    narrow = FLOATS - {torch.float64}
-    return weight.dtype in narrow and logits.dtype in narrow and _autocasts(logits)
+    dtypes = {weight.dtype, logits.dtype}
+    return len(dtypes) == 1 or (dtypes <= FLOATS - {torch.float64} and _autocasts(logits))
 
 
 def _autocasts(logits: Tensor) -> bool:

@@ -1,10 +1,9 @@
 """The fused cross-entropy, as an operation and by a short path for its usual call.
 
 A small reduced call spends longer on the host than in its kernel, and competes with an autograd
-node in C++. So it has a node of its own, where the general one would take half as long again.
+node in C++. So it has a node of its own, where the general one would take a third longer.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
@@ -17,11 +16,10 @@ from torch.autograd import Function
 from .._inputs import checks_before_launch, find_bad_tags
 from .._ops import (
     FALLBACK,
-    REFERENCE,
-    REGISTERED,
     Gradients,
     Kernels,
     Operation,
+    Way,
     are_plain,
     register,
     route,
@@ -41,9 +39,7 @@ _LONGEST_EARLY_ROW = 256 << 10  # bytes; a longer one leaves the cache before it
 _EARLY_DTYPES = (torch.float32, torch.bfloat16)  # float16 comes with a loss scale
 
 # The quickest way to a new scalar is `empty_like` of an old one.
-_SCALARS = {
-    dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
-}
+_SCALARS = {x: torch.empty((), dtype=x, device="cpu") for x in (torch.float32, torch.float64)}
 
 
 @register("seqlabel_fast::cross_entropy", reference.cross_entropy)
@@ -77,37 +73,26 @@ class CrossEntropy(Operation):
 
 
 def loss_of(rows: Rows) -> Tensor:
-    if (loss := by_short_path(*rows)) is not None:
+    if (loss := by_short_path(rows)) is not None:
         return loss
     logits, tags, mask, weight, *_ = rows
     way = route((logits, tags, mask, weight), "cross_entropy")
     if way is FALLBACK and not any_requires_grad(weight):
-        if not fallback.would_drift(logits):
-            return fallback.short_rows(rows)
-        # One visit saves a second softmax. A narrower gradient could underflow before a loss scale.
-        is_tracked = torch.is_grad_enabled() and logits.requires_grad and not logits.is_inference()
-        if is_tracked and logits.dtype is torch.float32 and rows.reduction != "none":
-            return _record(logits, (rows, fallback.KERNELS, True))
+        return fallback.loss_of(rows)
     return run(CrossEntropy(rows))[0]
 
 
-def by_short_path(
-    logits: Tensor,
-    tags: Tensor,
-    mask: Tensor | None,
-    weight: Tensor | None,
-    ignore_index: int,
-    label_smoothing: float,
-    reduction: str,
-) -> Tensor | None:
-    """None unless the call is reduced and has kernels, which check what is not yet checked."""
+def by_short_path(rows: tuple[Any, ...]) -> Tensor | None:
+    """None unless the call is reduced and has kernels, which check what is not yet checked.
+
+    It takes the fields of `Rows` in any tuple, as to make one adds a tenth to the smallest calls.
+    """
+    logits, tags, mask, weight, _, _, reduction = rows
     if reduction == "none" or checks_before_launch():
         return None
-    kernels = route((logits, tags, mask, weight), "cross_entropy")
-    if kernels is REGISTERED or kernels is REFERENCE or kernels is FALLBACK:
+    kernels: Any = route((logits, tags, mask, weight), "cross_entropy")
+    if type(kernels) is Way:
         return None
-    # To make a `Rows` of them would add a tenth to the smallest calls.
-    rows = logits, tags, mask, weight, ignore_index, label_smoothing, reduction
     if not (torch.is_grad_enabled() and any_requires_grad(logits, weight)):
         kernels.cross_entropy(rows, loss := _empty_loss(logits), None)
         return loss
@@ -140,7 +125,7 @@ def _latest_upstream(device: torch.device, num_tags: int) -> Tensor:
 
 
 # Cached, since the extension is slow to answer.
-_can_visit_once: Callable[..., bool] = cache(attrgetter("has_cross_entropy_with_gradient"))
+_can_visit_once: Any = cache(attrgetter("has_cross_entropy_with_gradient"))
 
 
 def _empty_loss(logits: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._inputs import counted_positions, divisor, find_bad_tags, pick, widest_dtype
+from .._inputs import counted_positions, divisor, find_bad_tags, widest_dtype
 
 
 class Rows(NamedTuple):
@@ -22,29 +22,29 @@ class Rows(NamedTuple):
     def counted(self) -> Tensor:
         return counted_positions(self.tags, self.mask, self.ignore_index)
 
-    def divisor(self, weights: Tensor) -> Tensor:
-        """Of the summed losses, given each counted tag's weight and zeros for the others."""
-        return divisor(self.reduction, weights.sum(), 0 if self.reduction == "mean" else torch.inf)
-
 
 def result_dtype(logits: Tensor) -> torch.dtype:
     return torch.float64 if logits.dtype is torch.float64 else torch.float32
 
 
+def loss_from(rows: Rows, logs: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss for these log-probabilities, and what its sum has been divided by."""
+    num_tags, counted, smoothing = logs.shape[-1], rows.counted(), rows.label_smoothing
+    bad, tags = find_bad_tags(rows.tags, counted, num_tags), rows.tags.clamp(0, num_tags - 1)
+    weight = logs.new_ones(num_tags) if rows.weight is None else rows.weight.to(logs.dtype)
+    weights = weight[tags].where(counted, 0)
+    gains = weights * logs.gather(-1, tags[..., None]).squeeze(-1)
+    if smoothing > 0:
+        gains = (1 - smoothing) * gains + smoothing / num_tags * (weight * logs).sum(-1)
+    losses = (gains * torch.where(bad, torch.nan, -1)).where(counted, 0)
+    by = divisor(rows.reduction, weights.sum(), 0 if rows.reduction == "mean" else torch.inf)
+    return losses if rows.reduction == "none" else losses.sum() * (1 / by), by
+
+
 def cross_entropy(rows: Rows) -> tuple[Tensor, Tensor]:
     """The loss, and what the fused forward keeps: two numbers a row, and one factor."""
-    num_tags, wide, counted = rows.logits.shape[-1], widest_dtype(rows.logits), rows.counted()
-    bad, tags = find_bad_tags(rows.tags, counted, num_tags), rows.tags.clamp(0, num_tags - 1)
-    logits = rows.logits.to(wide).where(counted[..., None], 0)
-    weight = logits.new_ones(num_tags) if rows.weight is None else rows.weight.to(wide)
-    surprise = -logits.log_softmax(-1)
-    losses = (1 - rows.label_smoothing) * weight[tags] * pick(surprise, tags)
-    if rows.label_smoothing > 0:
-        losses = losses + rows.label_smoothing * (weight * surprise).mean(-1)
-    losses = (losses * torch.where(bad, torch.nan, 1)).where(counted, 0)
-    factor, dtype = 1 / rows.divisor(weight[tags].where(counted, 0)), result_dtype(rows.logits)
-    loss = losses if rows.reduction == "none" else losses.sum() * factor
-
-    largest, total = logits.detach().amax(-1), surprise.detach().amin(-1).exp()
-    pairs = torch.stack([largest, total], -1).where(counted[..., None], 0)
-    return loss.to(dtype), torch.cat([pairs.flatten(), factor.detach()[None]]).to(dtype)
+    counted, dtype = rows.counted()[..., None], result_dtype(rows.logits)
+    logits = rows.logits.to(widest_dtype(rows.logits)).where(counted, 0)
+    loss, by = loss_from(rows, logs := logits.log_softmax(-1))
+    pairs = torch.stack([logits.amax(-1), (-logs.amax(-1)).exp()], -1).where(counted, 0)
+    return loss.to(dtype), torch.cat([pairs.flatten(), 1 / by[None]]).detach().to(dtype)

@@ -5,13 +5,12 @@ from .dispatch import register, run
 from .nodes import Form, are_plain, composed, keepable, without_kernels
 from .operation import (
     Backward,
+    Declined,
     Derivatives,
     Gradients,
     Operation,
     Outputs,
     as_tuple,
     described,
-    pull_back,
-    rescale,
 )
 from .table import FALLBACK, REFERENCE, REGISTERED, VARYING, Kernels, Way

@@ -1,6 +1,7 @@
 """Runs an operation, and registers it with PyTorch for the calls that cannot go straight there."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,26 +11,22 @@ from .._inputs import check_dense
 from .._torch import any_requires_grad, is_transformed
 from .backends import kernels_for, route
 from .nodes import composed, keepable, record
-from .operation import Arguments, Kind, Operation, Outputs, as_tuple, described
-from .table import FALLBACK, REFERENCE, REGISTERED
+from .operation import Arguments, Declined, Kind, Operation, Outputs, as_tuple, described
+from .table import FALLBACK, REFERENCE, REGISTERED, Way
 
 
 def run(operation: Operation) -> Outputs:
     """The operation's outputs, with their gradients tracked."""
     arguments = operation.arguments()
     way = route(arguments[: operation.tensor_count], operation.row())
-    if way is FALLBACK:
-        way = _stand_in(operation)
-    if way is REFERENCE:
-        return composed(operation) if is_transformed() else operation.reference()
+    if type(way) is not Way:
+        return _track(operation, way, arguments)
     if way is REGISTERED:
-        return operation.operator(*arguments)
-    return _track(operation, way, arguments)
-
-
-def _stand_in(operation: Operation) -> Any:
-    forward = getattr(operation, "forward", operation)
-    return forward.fallback if forward.fallback.takes(forward.arguments()[0]) else REFERENCE
+        return operation.by_operator()
+    if way is FALLBACK:
+        with suppress(Declined):
+            return _track(operation, operation.fallback, arguments)
+    return composed(operation) if is_transformed() else operation.reference()
 
 
 def _track(operation: Operation, kernels: Any, arguments: Arguments) -> Outputs:
@@ -72,16 +69,14 @@ def _define(name: str, kind: type[Operation]) -> None:
         return _track(operation, REGISTERED, arguments)
 
     def on_any_device(*arguments: object) -> Outputs:
-        tensors = {
-            key: x for key, x in zip(kind.schema, arguments, strict=True) if isinstance(x, Tensor)
-        }
-        for key, tensor in tensors.items():
-            check_dense(key, tensor)
+        for key, argument in zip(kind.schema, arguments, strict=True):
+            if isinstance(argument, Tensor):
+                check_dense(key, argument)
         operation = kind.rebuild(arguments)
-        way = kernels_for(next(iter(tensors.values())), operation.row())
-        way = _stand_in(operation) if way is FALLBACK else way
+        way = kernels_for(next(x for x in arguments if isinstance(x, Tensor)), operation.row())
         if way is not REFERENCE and way is not REGISTERED:
-            return operation.compute(way)
+            with suppress(Declined):
+                return operation.compute(kind.fallback if way is FALLBACK else way)
         outputs = operation.allocate()  # with the strides that the fake kernel promised
         for output, value in zip(as_tuple(outputs), as_tuple(operation.reference()), strict=True):
             output.copy_(value)

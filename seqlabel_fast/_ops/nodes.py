@@ -25,7 +25,7 @@ from .._torch import (
     through_transforms,
 )
 from .backends import kernels_for, route, this_thread
-from .operation import Arguments, Backward, Operation, Outputs, as_tuple, unpacked
+from .operation import Arguments, Backward, Declined, Operation, Outputs, as_tuple, unpacked
 from .table import REGISTERED, Way
 
 
@@ -85,7 +85,10 @@ class Node(Function):
         else:
             operation.needed = needed
             gradients = operation.allocate_gradients()
-            operation.launch_backward(kernels, gradients, *upstreams, *kept)
+            try:
+                operation.launch_backward(kernels, gradients, *upstreams, *kept)
+            except Declined:
+                gradients = operation.differentiate(upstreams, kept, needed)
         return _only(needed, gradients)
 
 

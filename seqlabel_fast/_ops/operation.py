@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from math import isfinite
 from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import torch
 from torch import SymInt, Tensor
 
-from .._inputs import has_values
 from .._torch import below_autograd, transforms_allowed
 from .table import REGISTERED, Kernels
 
@@ -20,6 +18,10 @@ Kind = TypeVar("Kind", bound=type["Operation"])
 
 _TENSORS: dict[object, str] = {Tensor: "Tensor", Tensor | None: "Tensor?"}
 _TYPES = _TENSORS | {bool: "bool", int: "int", int | SymInt: "SymInt", float: "float", str: "str"}
+
+
+class Declined(Exception):
+    """A fallback leaves this call to the reference."""
 
 
 class Operation:
@@ -36,8 +38,8 @@ class Operation:
     differentiable_inputs: ClassVar[tuple[str, ...]] = ()
     # Which of those want one, where autograd calls the kernel directly. The others' may be None.
     needed: tuple[bool, ...] | None = None
-    # PyTorch code that stands in for the kernels where the table says so, if it `takes` the input.
-    fallback: ClassVar[Kernels]
+    # PyTorch code that stands in for the kernels where the table says so.
+    fallback: ClassVar[Any] = None
     # The rule for `vmap`. Without one, the reference serves `torch.func` and double backward.
     fold: ClassVar[Callable[..., Any] | None] = None
 
@@ -99,6 +101,10 @@ class Operation:
         size = len(cls.group._fields)
         return cls(cls.group(*arguments[:size]), *arguments[size:])  # type: ignore[call-arg]
 
+    def by_operator(self) -> Outputs:
+        """The outputs, with autograd, for a call that must meet the dispatcher."""
+        return self.operator(*self.arguments())
+
     def compute(self, kernels: Any) -> Outputs:
         """The outputs, with no autograd, by these kernels or by the REGISTERED operator."""
         if kernels is REGISTERED:
@@ -111,7 +117,18 @@ class Operation:
     def differentiate(self, upstreams: Arguments, kept: Gradients, needed: Sequence[bool]) -> Any:
         """The gradient of each needed argument, by the definition."""
         arguments = self.arguments()
-        return pull_back(lambda x: self.rebuild(x).definition(*kept), arguments, needed, upstreams)
+
+        def with_changes(changed: dict[int, Tensor]) -> Gradients:
+            mixed = tuple(changed.get(index, x) for index, x in enumerate(arguments))
+            return self.rebuild(mixed).definition(*kept)
+
+        with transforms_allowed():
+            inputs = {index: arguments[index] for index, wanted in enumerate(needed) if wanted}
+            outputs, backward = torch.func.vjp(with_changes, inputs)[:2]
+            each = zip(outputs, upstreams, strict=True)
+            given = [torch.zeros_like(x) if u is None else u.to(x.dtype) for x, u in each]
+            [found] = backward(tuple(given))
+        return [found.get(index) for index in range(len(needed))]
 
 
 @dataclass
@@ -174,43 +191,12 @@ def described(kind: Kind) -> Kind:
     own |= dict.fromkeys(kind.kept_outputs, "Tensor")
 
     class Its(Backward):
-        of, fold = kind, kind.fold
+        of, fold, fallback = kind, kind.fold, kind.fallback
         outputs = differentiable_outputs = kind.differentiable_inputs
         schema, tensor_count = own | kind.schema, len(own) + kind.tensor_count
 
     kind.backward = Its
     return kind
-
-
-def pull_back(
-    function: Callable[[Arguments], Gradients],
-    arguments: Arguments,
-    needed: Sequence[bool],
-    upstreams: Arguments,
-) -> list[Any]:
-    """The gradients of a plain function by those of its leading arguments that are needed."""
-
-    def with_changes(changed: dict[int, Tensor]) -> Gradients:
-        return function(tuple(changed.get(index, x) for index, x in enumerate(arguments)))
-
-    with transforms_allowed():
-        inputs = {index: arguments[index] for index, is_needed in enumerate(needed) if is_needed}
-        outputs, backward = torch.func.vjp(with_changes, inputs)[:2]
-        each = zip(outputs, upstreams, strict=True)
-        given = [torch.zeros_like(x) if u is None else u.to(x.dtype) for x, u in each]
-        [found] = backward(tuple(given))
-    return [found.get(index) for index in range(len(needed))]
-
-
-def rescale(factor: Tensor, gradients: Gradients) -> None:
-    """The kernel of this name, in PyTorch: in place, and zeros stay zero whatever the factor."""
-    is_finite = factor.is_cpu and has_values(factor) and isfinite(factor)
-    for gradient in gradients:
-        if not is_finite:
-            is_zero = gradient == 0
-            gradient.mul_(factor).masked_fill_(is_zero, 0)
-        elif factor != 1:
-            gradient.mul_(factor)
 
 
 def as_tuple(outputs: Outputs) -> Gradients:

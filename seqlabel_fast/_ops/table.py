@@ -31,6 +31,7 @@ class Serves(Enum):
 
     ALL = "yes"
     ONE_MATRIX = "(K, K) transitions"
+    FORWARD = "(K, K) transitions, not the gradient"
     NONE = "no"
 
 
@@ -40,7 +41,7 @@ class Row(NamedTuple):
     fallback: Serves
 
 
-ALL, ONE_MATRIX, NONE = Serves
+ALL, ONE_MATRIX, FORWARD, NONE = Serves
 
 TABLE = {
     "cross_entropy": Row(ALL, ALL, ALL),
@@ -49,7 +50,7 @@ TABLE = {
     "crf_weighted_loss": Row(ONE_MATRIX, ONE_MATRIX, NONE),
     "crf_partial_loss": Row(ALL, ALL, NONE),
     "crf_log_partition": Row(ALL, ALL, ONE_MATRIX),
-    "crf_marginals": Row(ALL, ALL, ONE_MATRIX),
+    "crf_marginals": Row(ALL, ALL, FORWARD),
     "crf_pair_marginals": Row(ALL, ALL, NONE),
     "crf_entropy": Row(ALL, ALL, NONE),
     "crf_kl_divergence": Row(ALL, ALL, NONE),
@@ -57,7 +58,7 @@ TABLE = {
     "crf_conditionals": Row(ONE_MATRIX, ONE_MATRIX, NONE),
     "crf_spans": Row(ONE_MATRIX, NONE, NONE),  # elsewhere, marginals and conditionals
     "crf_score": Row(ALL, ALL, NONE),
-    "crf_viterbi": Row(ALL, ALL, ONE_MATRIX),
+    "crf_viterbi": Row(ALL, ALL, FORWARD),
     "crf_topk": Row(ALL, ALL, NONE),
     "crf_sample": Row(ALL, ALL, NONE),
 }

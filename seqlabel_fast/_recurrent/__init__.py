@@ -1,4 +1,4 @@
 """What runs behind `LSTM`, `GRU` and `RNN`: the kernels where they can, and else PyTorch's code."""
 
 from .calls import run
-from .scripts import _WithOneState, _WithTwoStates
+from .scripts import Scriptable

@@ -12,11 +12,10 @@ from .. import _ops
 from .._inputs import check_dense, read_flags
 from .._ops import REGISTERED, keepable
 from .._torch import is_exporting, recurrent_weights, whole_or_eager
-from . import pytorch
 from .operation import Layer, Recurrence
-from .pytorch import States
-from .scripts import permuted
-from .unpacking import quick_to_pad, with_plain_sizes
+from .pytorch import Stack, States, padded
+from .scripts import Scriptable, permuted
+from .unpacking import plain, quick_to_pad
 
 Results = tuple[Any, States] | None  # the output and the final states, or None for PyTorch's layer
 Weights = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
@@ -32,13 +31,13 @@ class Lengths(NamedTuple):
 
 # torch.compile breaks its graph at a recurrent layer, and would compile each helper here apart.
 @whole_or_eager
-def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> tuple[Any, Any] | None:
+def run(module: Scriptable, input: Any, hx: Any, mask: Tensor | None) -> tuple[Any, Any] | None:
     """None leaves the call to PyTorch's `forward`, which also has the errors for bad input."""
     if mask is not None:
         input, mask = _with_checked_mask(input, mask)
     states = () if hx is None else tuple(hx) if module.mode == "LSTM" else (hx,)
     if isinstance(input, PackedSequence):
-        results = _run_packed(module, with_plain_sizes(input), states)
+        results = _run_packed(module, input, states)
     elif not isinstance(input, Tensor) or (rank := input.ndim) not in (2, 3):
         return None
     else:
@@ -50,7 +49,7 @@ def run(module: nn.RNNBase, input: Any, hx: Any, mask: Tensor | None) -> tuple[A
     return output, finals[0] if len(finals) == 1 else finals
 
 
-def _run_unbatched(module: nn.RNNBase, input: Tensor, states: States, mask: Any) -> Results:
+def _run_unbatched(module: Scriptable, input: Tensor, states: States, mask: Any) -> Results:
     axis, states = 0 if module.batch_first else 1, tuple(state.unsqueeze(1) for state in states)
     mask = None if mask is None else mask.unsqueeze(axis)
     if (results := _run_padded(module, input.unsqueeze(axis), states, mask)) is None:
@@ -59,26 +58,21 @@ def _run_unbatched(module: nn.RNNBase, input: Tensor, states: States, mask: Any)
     return output.squeeze(axis), tuple(state.squeeze(1) for state in finals)
 
 
-def _run_padded(module: nn.RNNBase, input: Tensor, states: States, mask: Any) -> Results:
+def _run_padded(module: Scriptable, input: Tensor, states: States, mask: Any) -> Results:
     weights, batch_size = recurrent_weights(module), input.shape[0 if module.batch_first else 1]
     kernels = _kernels_for(module, input, weights, mask, *states)
     if kernels is not None and input.numel() and (not states or _fit(module, states, batch_size)):
         return _run_layers(kernels, module, weights, input, states, batch_size, Lengths(mask))
     if mask is None:
         return None
-    if not states:
-        rows, _, width = module.get_expected_hidden_size(input, None)
-        widths = (width, module.hidden_size) if module.mode == "LSTM" else (width,)
-        states = tuple(input.new_zeros(rows, batch_size, each) for each in widths)
-    hx: Any = states if module.mode == "LSTM" else states[0]
-    module.check_forward_args(input, hx, None)
-    stack = pytorch.Stack.of(module, weights)
-    return pytorch.padded(stack, input, mask, states, module.batch_first)
+    states = tuple(module._initial(input, None, [*states]))
+    stack = Stack(module.mode, weights, *(getattr(module, name) for name in Stack._fields[2:]))
+    return padded(stack, input, mask, states, module.batch_first)
 
 
-def _run_packed(module: nn.RNNBase, input: PackedSequence, states: States) -> Results:
+def _run_packed(module: Scriptable, input: PackedSequence, states: States) -> Results:
     rows, batch_sizes, sorted_indices, unsorted_indices = input
-    weights, order = recurrent_weights(module), sorted_indices
+    weights, batch_sizes, order = recurrent_weights(module), plain(batch_sizes), sorted_indices
     kernels = _kernels_for(module, rows, weights, *states)
     if kernels is None or rows.ndim != 2:
         return None
@@ -107,7 +101,7 @@ def _are_inverse(order: Tensor | None, back: Tensor | None) -> bool:
 
 def _run_layers(
     kernels: Any,
-    module: nn.RNNBase,
+    module: Scriptable,
     weights: Sequence[Tensor],
     input: Tensor,
     states: States,
@@ -145,7 +139,7 @@ def _run_layers(
 
 
 def _kernels_for(
-    module: nn.RNNBase, input: Tensor, weights: Sequence[Tensor], *others: Tensor | None
+    module: Scriptable, input: Tensor, weights: Sequence[Tensor], *others: Tensor | None
 ) -> Any:
     """The kernels that take these tensors, REGISTERED under `torch.compile`, or None."""
     if not (input.is_cpu and input.dtype is torch.float32 is weights[0].dtype):
@@ -158,7 +152,7 @@ def _kernels_for(
     return None if way is _ops.REFERENCE else way
 
 
-def _fit(module: nn.RNNBase, states: States, batch_size: int) -> bool:
+def _fit(module: Scriptable, states: States, batch_size: int) -> bool:
     """Whether the kernels take these initial states."""
     shape = module.num_layers * (1 + module.bidirectional), batch_size, module.hidden_size
     return len(states) == (2 if module.mode == "LSTM" else 1) and all(
@@ -166,7 +160,7 @@ def _fit(module: nn.RNNBase, states: States, batch_size: int) -> bool:
     )
 
 
-def _by_layer(module: nn.RNNBase, weights: Any) -> list[Weights]:
+def _by_layer(module: Scriptable, weights: Any) -> list[Weights]:
     """Each layer's weights and biases in the order of `Layer`, with None for those it lacks."""
     if module.bias and module.bidirectional and module.num_layers == 1:
         return [weights]

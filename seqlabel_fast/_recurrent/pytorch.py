@@ -5,7 +5,7 @@ States are (hidden, cell) for an LSTM and else (hidden,), each of (layers * dire
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -30,21 +30,16 @@ class Stack(NamedTuple):
     training: bool = True  # or cuDNN would allow no backward pass
     bidirectional: bool = False
 
-    @staticmethod
-    def of(module: nn.RNNBase, weights: Sequence[Tensor]) -> "Stack":
-        return Stack(module.mode, weights, *(getattr(module, name) for name in Stack._fields[2:]))
-
 
 def padded(
     stack: Stack, input: Tensor, mask: Tensor | None, states: States, batch_first: bool
 ) -> tuple[Tensor, States]:
-    if batch_first:
-        input, mask = input.transpose(0, 1), None if mask is None else mask.t()
     if mask is None:
-        output, finals = _unmasked(stack, input, states)
-    else:
-        output, finals = _masked(stack, input, mask, states)
-    return output.transpose(0, 1) if batch_first else output, finals
+        return _unmasked(stack, states, input, batch_first=batch_first)
+    if not batch_first:
+        return _masked(stack, input, mask, states)
+    output, finals = _masked(stack, input.transpose(0, 1), mask.t(), states)
+    return output.transpose(0, 1), finals
 
 
 def packed(
@@ -58,21 +53,11 @@ def packed(
     return output[mask][places[mask].argsort()], finals
 
 
-def _unmasked(
-    stack: Stack,
-    input: Tensor,
-    states: States,
-    batch_sizes: Tensor | None = None,
-    batch_first: bool = False,
-) -> tuple[Tensor, States]:
-    """One call of PyTorch's function. With `batch_sizes`, the input and output are packed rows."""
-    function = getattr(torch, stack.mode.lower())
-    hx = states if stack.mode == "LSTM" else states[0]
-    _, *settings = stack
-    if batch_sizes is None:
-        output, *finals = function(input, hx, *settings, batch_first=batch_first)
-    else:
-        output, *finals = function(input, batch_sizes, hx, *settings)
+def _unmasked(stack: Stack, states: States, *input: Tensor, **layout: Any) -> tuple[Tensor, States]:
+    """PyTorch's function, on padded input and `batch_first`, or on rows and their batch sizes."""
+    mode, *settings = stack
+    hx = states if mode == "LSTM" else states[0]
+    output, *finals = getattr(torch, stack.mode.lower())(*input, hx, *settings, **layout)
     return output, tuple(finals)
 
 
@@ -100,7 +85,7 @@ def _by_packing(stack: Stack, input: Tensor, mask: Tensor, states: States) -> tu
     assert order is not None
     input = input.flatten(0, 1).index_select(0, rows)
     states = tuple(state.index_select(1, order) for state in states)
-    output, finals = _unmasked(stack, input, states, batch_sizes)
+    output, finals = _unmasked(stack, states, input, batch_sizes)
     output = output.new_zeros(length * count, output.shape[1]).index_copy(0, rows, output)
     return output.view(length, count, -1), tuple(final[:, back] for final in finals)
 
@@ -148,7 +133,7 @@ def _read(
     # Batch-first, since ONNX's exporter freezes the length of a time-first recurrence.
     input, turns = input.transpose(0, 1), turns.t()[..., None]
     input = torch.zeros_like(input).scatter(1, turns.expand(-1, -1, input.shape[2]), input)
-    output, finals = _unmasked(one, input, states, batch_first=True)
+    output, finals = _unmasked(one, states, input, batch_first=True)
     width = states[0].shape[2]
     last = (mask.long().sum(0) - 1).clamp(min=0)[:, None, None]
     hidden = output.gather(1, last.expand(-1, -1, width)).transpose(0, 1)

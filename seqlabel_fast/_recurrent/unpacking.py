@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from .._inputs import has_values
 from .._torch import pad_packed
@@ -27,7 +26,7 @@ class BatchSizes(Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = _plain(args), {name: _plain(x) for name, x in (kwargs or {}).items()}
+        args, kwargs = plain(args), {name: plain(x) for name, x in (kwargs or {}).items()}
         if func is pad_packed and len(args) == 5 and _is_usual(*args):
             return _pad(*args)
         return func(*args, **kwargs)
@@ -44,15 +43,9 @@ def quick_to_pad(batch_sizes: Tensor, rows: Tensor) -> Tensor:
     return result
 
 
-def with_plain_sizes(packed: PackedSequence) -> PackedSequence:
-    if type(packed.batch_sizes) is not BatchSizes:
-        return packed
-    return packed._replace(batch_sizes=packed.batch_sizes.plain)
-
-
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(map(plain, value))
     return value.plain if type(value) is BatchSizes else value
 
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.parametrize("num_tags", [9, 130], ids=["short rows", "l
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(fallback, "_is_on_host", lambda _: False)
-    monkeypatch.setattr(fallback, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
+    monkeypatch.setattr(reference, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
     monkeypatch.setattr(fallback, "available_backends", lambda _: ["fallback", "reference"])
     with sf.use_backend("fallback"):
         yield
@@ -44,7 +44,7 @@ def test_a_bad_tag_spoils_its_own_row_and_never_reaches_pytorch(tag, num_tags):
 def test_the_registered_operator_has_no_need_of_the_reference(monkeypatch, num_tags):
     logits, tags, mask = seeded_rows(3, 11, num_tags)
     expected = loss_and_gradient(sf.masked_cross_entropy, logits, tags, mask)
-    monkeypatch.delattr(reference, "pick")
+    monkeypatch.delattr(reference, "widest_dtype")
     with FlopCounterMode(display=False):  # like torch.compile, any mode meets the operator
         actual = loss_and_gradient(sf.masked_cross_entropy, logits, tags, mask)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
@@ -54,7 +54,4 @@ def test_no_value_is_read_back(num_tags):
     logits = torch.empty(3, 11, num_tags, device="meta", requires_grad=True)
     tags = torch.empty(3, 11, dtype=torch.int64, device="meta")
     rows = fallback.Rows(logits, tags, tags > 0, logits[0, 0].detach(), -100, 0.1, "token_mean")
-    assert torch.autograd.grad(fallback.short_rows(rows), logits)[0].shape == logits.shape
-    loss, gradient = logits.new_empty(()), torch.empty_like(logits)
-    fallback.cross_entropy_with_gradient(rows, loss, gradient)
-    fallback.rescale(loss, (gradient,))
+    assert torch.autograd.grad(fallback.loss_of(rows), logits)[0].shape == logits.shape

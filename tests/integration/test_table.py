@@ -7,10 +7,10 @@ import pytest
 
 import seqlabel_fast as sf
 from seqlabel_fast._chain import reference
-from seqlabel_fast._ops.table import ALL, NONE, TABLE
+from seqlabel_fast._ops.table import ALL, FORWARD, NONE, TABLE
 
 from ..conformance.problems import seeded
-from ..conformance.queries import differentiate
+from ..conformance.queries import ask, differentiate
 from ..conformance.test_derivatives import gradients_of_examples, second_derivatives
 from ..conformance.test_varying import varying
 
@@ -43,8 +43,11 @@ def test_the_reference_runs_just_where_the_table_says(backend, references, name,
     problem, row = seeded(2, 3, 4), TABLE[QUERIES[name]]
     serves = row.cpu if backend.raises_on_bad_tags else row.cuda
     serves = row.fallback if backend.name == "fallback" else serves
-    differentiate(name, (varying(problem) if varies else problem).to(backend.device))
+    problem = (varying(problem) if varies else problem).to(backend.device)
+    ask(name, problem)
     assert bool(references) == (serves is not ALL if varies else serves is NONE)
+    differentiate(name, problem)
+    assert bool(references) == (serves is not ALL if varies else serves in (FORWARD, NONE))
 
 
 @pytest.mark.not_on("reference", "fallback")
