@@ -1,5 +1,6 @@
 """From raw text to entities, in the library and by the command, beside `tag` and spaCy."""
 
+import compileall
 import json
 import math
 import os
@@ -71,6 +72,8 @@ def speed(options: Namespace) -> Iterator[Case]:
     words = [x.tokens for x in sentences]
     texts, count, scratch = [*map(" ".join, words)], sum(map(len, words)), TemporaryDirectory()
     folder, runs = Path(scratch.name), 1 if options.quick else 2
+    # As pip does. Under PYTHONDONTWRITEBYTECODE, each start would else compile a checkout anew.
+    compileall.compile_dir(Path(taggers.__file__).parents[1], quiet=2)
     spacy = cache(spacy_peer.small_model)
     case = partial(Case, peers=[SPACY], effort=_EFFORT, holds_pages=False)
 

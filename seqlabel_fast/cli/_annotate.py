@@ -10,7 +10,7 @@ from seqlabel_fast.cli import _bulk, _views
 from seqlabel_fast.cli._model import CRF_OVER, MODEL, MODEL_LABELS, MODEL_SCHEME, open_tagger
 from seqlabel_fast.cli._options import DEVICE, OUTPUT, argument, flag, option
 from seqlabel_fast.cli._output import open_output, refuse_same_file
-from seqlabel_fast.corpus import TEXT_FORMATS, Reader, format_of, name_of, read_texts
+from seqlabel_fast.corpus import TEXT_FORMATS, Reader, files_behind, format_of, name_of, read_texts
 from seqlabel_fast.scoring import display
 
 
@@ -38,7 +38,8 @@ def annotate(
     if as_json + as_html + as_text > 1:
         raise ValueError("expected at most one of --json, --html and --text")
     Reader(encoding=encoding)  # which refuses one that it does not know
-    refuse_same_file(file, output, "the input")
+    for name in file, *files_behind(file):
+        refuse_same_file(str(name), output, "the input")
     if (named := format_of(output)) not in (None, "jsonl"):
         raise ValueError(f"{output}: annotate cannot write {named}; name it .jsonl or .html")
     tagger = open_tagger(model, output, device, model_labels, model_scheme, crf_over)

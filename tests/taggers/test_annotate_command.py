@@ -81,6 +81,12 @@ def test_bad_input_gets_one_line_and_no_output(annotate, arguments, text, messag
     assert Path("in").read_text() == text
 
 
+@pytest.mark.parametrize("name", [".", "a.ann"])
+def test_the_output_never_replaces_a_text_of_brat(annotate, name):
+    result = annotate(name, "--output", "a.txt", **{"a.txt": "Mira", "a.ann": ""})
+    assert ("overwrite the input" in result.err, Path("a.txt").read_text()) == (True, "Mira")
+
+
 @pytest.mark.timeout(20)
 def test_a_line_is_answered_while_the_pipe_is_still_open(monkeypatch):
     reading, writing = os.pipe()
