@@ -36,8 +36,6 @@ class UsualTable(nn.Module):
 
 def _padded(batch: FeatureBatch) -> FeatureBatch:
     """T * B positions in the order of time, where ours has only the real ones."""
-    if batch.places is None:
-        return batch
     places = batch.places.T.ravel()
     return batch._replace(tokens=batch.tokens[places], words=batch.words[places])
 

@@ -3,12 +3,11 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from threading import Event, Thread
 from typing import Any
 
 import torch
-from torch.overrides import has_torch_function_unary
 
 from seqlabel_fast._ops import kernels_for
 
@@ -45,15 +44,9 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     )
 
 
-def tagging_defaults(device: torch.device) -> AbstractContextManager[None]:
-    """Set aside the caller's autocast and default device. Both are the thread's own."""
-    # A default device is a torch function mode. Looking for one takes less than a microsecond.
-    is_plain = not (torch.is_autocast_enabled("cpu") or has_torch_function_unary(None))
-    return nullcontext() if is_plain and device.type == "cpu" else _set_aside(device)
-
-
 @contextmanager
-def _set_aside(device: torch.device) -> Iterator[None]:
+def tagging_defaults(device: torch.device) -> Iterator[None]:
+    """Set aside the caller's autocast and default device. Both are the thread's own."""
     with ExitStack() as stack:
         for kind in {"cpu", device.type}:
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):

@@ -1,5 +1,6 @@
 """What `Tagger.predict` and `Tagger.annotate` give. Their lists are made when first read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -11,6 +12,9 @@ from ._spec import Indices
 
 _SHOWN_CHARACTERS, _SHOWN_ENTITIES = 40, 3  # in a repr
 
+# A tag or a span's type, its confidence, and its edges: characters in a text, and else tokens.
+Row = tuple[str, float, int, int]
+
 
 class Arrays:
     """The results of many sentences or texts. Item i has the tokens from `bounds[i]` on."""
@@ -18,27 +22,20 @@ class Arrays:
     decoded: Decoded  # set later, so that the results can be made while other threads work on it
 
     def __init__(self, decoder: Decoder, bounds: Indices, cuts: Cuts | None = None) -> None:
-        self.labels, self.kinds, self._bounds, self._cuts = (
-            decoder.labels,
-            decoder.kinds,
-            bounds,
-            cuts,
-        )
+        self.labels, self.kinds = decoder.labels, decoder.kinds
+        self._bounds, self._cuts = bounds, cuts
 
     def part(self, item: int) -> slice:
         return slice(*self._bounds[item : item + 2].tolist())
 
-    def tokens(self, item: int, digits: int | None = None) -> list[list[Any]]:
-        """The tags, confidences, starts and ends of a text's."""
+    def tokens(self, item: int, digits: int | None) -> Iterable[Row]:
         part, found, cuts = self.part(item), self.decoded, cast(Cuts, self._cuts)
-        offsets = cuts.starts[part].tolist(), cuts.ends[part].tolist()
-        confidences = found.confidences[part]
-        if digits is not None:
-            confidences = confidences.astype(float).round(digits)
-        return [self.labels[found.tags[part]].tolist(), confidences.tolist(), *offsets]
+        confidences = found.confidences[part].astype(float)
+        rounded = confidences if digits is None else confidences.round(digits)
+        columns = self.labels[found.tags[part]], rounded, cuts.starts[part], cuts.ends[part]
+        return zip(*(x.tolist() for x in columns), strict=True)
 
-    def spans(self, item: int) -> list[tuple[str, float, int, int]]:
-        """Each one's type, confidence and edges: in a text characters, and else tokens."""
+    def spans(self, item: int) -> list[Row]:
         spans, bounds = self._spans
         return spans[bounds[item] : bounds[item + 1]]
 
@@ -201,11 +198,7 @@ class Annotation(_Lazy):
             dicts = [{field: getattr(x, field) for field in x.__slots__} for x in self._made[name]]
         else:
             arrays, item = self._arrays, self._item
-            rows = (
-                zip(*arrays.tokens(item, digits), strict=True)
-                if key == "tag"
-                else arrays.spans(item)
-            )
+            rows = arrays.tokens(item, digits) if key == "tag" else arrays.spans(item)
             dicts = [
                 {"text": text[start:end], "start": start, "end": end, key: label, "confidence": x}
                 for label, x, start, end in rows

@@ -17,10 +17,10 @@ WIDE_FEATURES = ("spelling", CONTEXT)
 DEEP_FEATURES = ("word", "ngrams", "shape")
 # The wide path reads users' own features this far to each side. Stored models depend on it.
 OWN_REACH = 1
+VECTORS = "paths.deep.vectors"
 
 _WEIGHTS = "weights.safetensors"
 _VOCABULARIES = "vocabularies.safetensors"
-_VECTORS = "paths.deep.vectors"
 _LAYER = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 _CRF = ("transitions", "start_transitions", "end_transitions")
 
@@ -35,7 +35,7 @@ class Weights(Emitter):
     ) -> None:
         self.spec, self.vocabularies, self.arrays = spec, vocabularies, arrays
         self.thread_tokens = 512 if spec.architecture.deep else 4096  # a millisecond of work
-        wide, deep, layers = _names(spec, has_vectors=_VECTORS in arrays)
+        wide, deep, layers = _names(spec, has_vectors=VECTORS in arrays)
 
         def table(feature: str, name: str) -> tuple[str, Vocabulary, Floats]:
             known = vocabularies[feature]
@@ -54,7 +54,7 @@ class Weights(Emitter):
             arrays, keys = load_file(folder / _WEIGHTS), load_file(folder / _VOCABULARIES)
         except (TypeError, AttributeError):  # how a type that NumPy lacks shows
             raise ValueError("expected float32 weights and int64 vocabularies") from None
-        features = {*feature_names(spec), *["vectors"] * (_VECTORS in arrays)}
+        features = {*feature_names(spec), *["vectors"] * (VECTORS in arrays)}
         if set(keys) != features or any(x.dtype != np.int64 for x in keys.values()):
             raise ValueError(f"{_VOCABULARIES} does not hold the features of a {spec.name}")
         vocabularies = {name: Vocabulary(x.view(np.uint64)) for name, x in keys.items()}
@@ -101,7 +101,7 @@ def _names(spec: Spec, has_vectors: bool) -> tuple[dict[str, str], dict[str, str
     if not kind.deep:
         return wide, {}, []
     deep = {
-        x: _VECTORS if x == "vectors" else f"paths.deep.{x}.weight"
+        x: VECTORS if x == "vectors" else f"paths.deep.{x}.weight"
         for x in (*DEEP_FEATURES, *["vectors"] * has_vectors, *own)
     }
     directions = ["ahead", "behind"] if kind.recurrence == "bilstm" else ["ahead"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from .._spec import MAX_LABELS, Spec, architecture_of
+from .._spec import Spec, architecture_of
 from .model import Model, Recipe, Scorer, Transitions, training_batches
 from .network import Network
 

@@ -4,8 +4,10 @@ This form is trained, and tags on a GPU. `Weights` tags on the CPU.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -31,7 +33,7 @@ from .._features import (
     own_vocabulary,
 )
 from .._spec import Block, Emitter, Floats, Indices, Spec
-from .._weights import DEEP_FEATURES, OWN_REACH, WIDE_FEATURES, Weights, feature_names
+from .._weights import DEEP_FEATURES, OWN_REACH, VECTORS, WIDE_FEATURES, Weights, feature_names
 from .model import Model, Recipe, Transitions, as_array, inherit_by_tag
 from .tables import Encoded, FeatureBatch, Table, TableAdagrad, random_bytes
 from .vectors import read_vectors
@@ -46,16 +48,6 @@ _MAX_WEIGHTS = 1 << 24
 _TRANSITION_RATE = 10 / 3
 _TABLE_RATE = 100 / 3
 _TABLE_EPS = {"wide": 1e-2, "deep": 1e-4}
-
-
-class Widths(NamedTuple):
-    """Of the deep path. A stored model has its own, which are read from its weights."""
-
-    word: int = 64
-    ngrams: int = 64
-    shape: int = 16
-    hidden: int = 100  # in each direction
-    own: int = 32  # if it has users' own features
 
 
 class Wide(nn.Module):
@@ -89,41 +81,31 @@ class Wide(nn.Module):
 class Deep(nn.Module):
     """Embeddings of the word, its character n-grams and its shape, then a recurrent layer."""
 
-    own: Table | None
-
-    def __init__(
-        self,
-        sizes: Mapping[str, int],
-        num_tags: int,
-        widths: Widths,
-        vectors: Tensor | None,
-        *,
-        bilstm: bool,
-    ) -> None:
+    def __init__(self, spec: Spec, sizes: Mapping[str, int], old: Mapping[str, Tensor]) -> None:
+        """`old` has any weights of an earlier model, whose widths and word vectors this takes."""
         super().__init__()
-        self.word = Table(sizes["word"], widths.word, std=0.05)
-        self.ngrams = Table(sizes["ngrams"], widths.ngrams, std=0.05)
-        self.shape = Table(sizes["shape"], widths.shape, std=0.3)
+
+        def width(name: str, usual: int) -> int:
+            return old[key].shape[1] if (key := f"paths.deep.{name}") in old else usual
+
+        self.word = Table(sizes["word"], width("word.weight", 64), std=0.05)
+        self.ngrams = Table(sizes["ngrams"], width("ngrams.weight", 64), std=0.05)
+        self.shape = Table(sizes["shape"], width("shape.weight", 16), std=0.3)
+        self.own = Table(sizes[OWN], width("own.weight", 32), std=0.1) if OWN in sizes else None
         # Fixed, so that the words unseen in training stay in step with the rest. Not a buffer,
         # which DistributedDataParallel would send to every process at every step.
-        self.vectors = None if vectors is None else nn.Parameter(vectors, requires_grad=False)
-        width = widths.word + widths.ngrams + widths.shape
-        width += 0 if vectors is None else vectors.shape[1]
-        self.own = Table(sizes[OWN], widths.own, std=0.1) if OWN in sizes else None
-        width += widths.own * (OWN in sizes)
-        self.recurrence = (LSTM if bilstm else RNN)(width, widths.hidden, bidirectional=bilstm)
-        self.output = nn.Linear(widths.hidden * (1 + bilstm), num_tags)
+        self.vectors = nn.Parameter(old[VECTORS], requires_grad=False) if VECTORS in old else None
+        inputs = sum(table.shape[1] for table in self.parameters())  # which so far are the tables
+        hidden, bilstm = width("ahead.weight_hh_l0", 100), spec.architecture.recurrence == "bilstm"
+        self.recurrence = (LSTM if bilstm else RNN)(inputs, hidden, bidirectional=bilstm)
+        self.output = nn.Linear(hidden * (1 + bilstm), len(spec.labels))
 
     def forward(self, batch: FeatureBatch) -> Tensor:
         inputs = self._dropout(self._embed(batch))
         # Many processors have no LSTM in 16 bits, and torch does not fall back.
         with torch.autocast("cpu", enabled=False):
-            if batch.step_sizes is None:
-                states = self.recurrence(inputs)[0]
-            else:
-                packed = PackedSequence(inputs, torch.from_numpy(batch.step_sizes))
-                states = self.recurrence(packed)[0].data
-        return self.output(self._dropout(states))
+            states = self.recurrence(PackedSequence(inputs, torch.from_numpy(batch.step_sizes)))[0]
+        return self.output(self._dropout(states.data))
 
     @torch.no_grad()
     def inherit(self, old: "Deep", rows: Mapping[str, Tensor], tags: Indices) -> None:
@@ -182,40 +164,31 @@ class Network(Model):
     tagging_tokens = 16384  # the more in a batch, the fewer of its words are distinct
 
     def __init__(
-        self,
-        spec: Spec,
-        vocabularies: dict[str, Vocabulary],
-        widths: Widths,
-        vectors: Tensor | None,
+        self, spec: Spec, vocabularies: Mapping[str, Vocabulary], old: Mapping[str, Tensor]
     ) -> None:
         super().__init__(spec)
-        self.vocabularies = vocabularies
-        architecture = spec.architecture
+        self.vocabularies, self.paths, self.crfs = vocabularies, nn.ModuleDict(), nn.ModuleDict()
         sizes = {name: len(vocabulary) for name, vocabulary in vocabularies.items()}
-        num_tags = len(spec.labels)
-        self.paths = nn.ModuleDict()
-        if architecture.wide:
-            self.paths["wide"] = Wide(sizes, num_tags)
-        if architecture.deep:
-            bilstm = architecture.recurrence == "bilstm"
-            self.paths["deep"] = Deep(sizes, num_tags, widths, vectors, bilstm=bilstm)
+        if spec.architecture.wide:
+            self.paths["wide"] = Wide(sizes, len(spec.labels))
+        if spec.architecture.deep:
+            self.paths["deep"] = Deep(spec, sizes, old)
         self.own_scales = None
         if spec.has_features:  # fixed, and no buffer, as the word vectors are
             self.own_scales = nn.Parameter(torch.ones(sizes[OWN]), requires_grad=False)
-        self.crfs = nn.ModuleDict()
-        if architecture.crf:
+        if spec.architecture.crf:
             constraints = spec.constraints()
             for name in self.paths:
-                self.crfs[name] = CRF(num_tags, batch_first=True, constraints=constraints)
+                self.crfs[name] = CRF(len(spec.labels), batch_first=True, constraints=constraints)
 
     @classmethod
     def create(
         cls, spec: Spec, sentences: Sentences, pretrained: str | None, features: Features = ()
     ) -> "Network":
-        vocabularies, vectors = _vocabularies(spec, sentences, features), None
+        vocabularies, given = _vocabularies(spec, sentences, features), {}
         if pretrained is not None:
-            vocabularies["vectors"], vectors = read_vectors(pretrained, sentences)
-        return cls(spec, vocabularies, Widths(), vectors)._scaled_for(features)
+            vocabularies["vectors"], given[VECTORS] = read_vectors(pretrained, sentences)
+        return cls(spec, vocabularies, given)._scaled_for(features)
 
     def grown(self, spec: Spec, sentences: Sentences, features: Features = ()) -> "Network":
         vocabularies = _vocabularies(spec, sentences, features)
@@ -223,8 +196,7 @@ class Network(Model):
         for name, old in self.vocabularies.items():
             vocabularies[name] = old | vocabularies.get(name, old)
             rows[name] = torch.from_numpy(vocabularies[name].rows(old.keys)).long()
-        weights, tags = self.weights(), spec.ids_of(self.spec.labels)
-        network = Network(spec, vocabularies, _widths(weights), weights.get("paths.deep.vectors"))
+        network, tags = Network(spec, vocabularies, self.weights()), spec.ids_of(self.spec.labels)
         for name, path in network.paths.items():
             cast(Wide | Deep, path).inherit(cast(Any, self.paths[name]), rows, tags)
         for name, crf in network.crfs.items():
@@ -247,9 +219,8 @@ class Network(Model):
     def of(cls, stored: Weights) -> "Network":
         """In the same memory."""
         weights = {name: torch.from_numpy(x) for name, x in stored.arrays.items()}
-        vectors = weights.get("paths.deep.vectors")
         with torch.device("meta"):
-            network = cls(stored.spec, dict(stored.vocabularies), _widths(weights), vectors)
+            network = cls(stored.spec, stored.vocabularies, weights)
         state = {name: weights[_stored_name(name)] for name in network.state_dict()}
         network.load_state_dict(state, assign=True)
         return network
@@ -292,10 +263,10 @@ class Network(Model):
         return encoded.batch(indices)  # each path transfers the rows that dropout leaves it
 
     def forward(self, batch: FeatureBatch, tags: Tensor) -> Tensor:
+        scores = {name: _padded(path(batch), batch) for name, path in self.paths.items()}
         if not self.crfs:
-            return masked_cross_entropy(self.emissions(batch), tags, reduction="sum")
-        pairs = zip(self.crfs.values(), self.paths.values(), strict=True)
-        return -_total([crf(_padded(path(batch), batch), tags) for crf, path in pairs])
+            return masked_cross_entropy(scores["deep"], tags, reduction="sum")
+        return -reduce(add, (crf(scores[name], tags) for name, crf in self.crfs.items()))
 
     def emissions(self, batch: FeatureBatch) -> Tensor:
         return _padded(_mean([path(batch) for path in self.paths.values()]), batch)
@@ -339,24 +310,12 @@ def _stored_name(name: str) -> str:
     return name.replace("recurrence", direction).removesuffix("_reverse")
 
 
-def _widths(weights: dict[str, Tensor]) -> Widths:
-    names = ("word.weight", "ngrams.weight", "shape.weight", "ahead.weight_hh_l0", "own.weight")
-    pairs = zip((weights.get(f"paths.deep.{name}") for name in names), Widths(), strict=True)
-    return Widths(*(usual if matrix is None else matrix.shape[1] for matrix, usual in pairs))
-
-
-def _total(parts: Sequence[Tensor]) -> Tensor:
-    return sum(parts[1:], parts[0])
-
-
 def _mean(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else _total(parts) / len(parts)
+    return reduce(add, parts) / len(parts)
 
 
 def _padded(scores: Tensor, batch: FeatureBatch) -> Tensor:
     """From (N, K) to (B, T, K)."""
-    if batch.places is None:
-        return scores[None]
     return _select(scores, batch.places.ravel()).view(*batch.places.shape, -1)
 
 

@@ -57,13 +57,10 @@ class Encoded:
             self.lengths, self.words = text.lengths, text.words
             self.rows = {name: known.rows(text.keys(name)) for name, known in vocabularies.items()}
         else:
-            self.lengths, self.words, self.rows = kernels.encode_text(
-                sentences, vocabularies, forms
-            )
+            found = kernels.encode_text(sentences, vocabularies, forms)
+            self.lengths, self.words, self.rows = found
 
     def batch(self, indices: Sequence[int]) -> "FeatureBatch":
-        if len(self.lengths) == len(indices) == 1:
-            return FeatureBatch(self, np.arange(len(self.words)), self.words)
         chosen = np.asarray(indices)
         ends, lengths = self.lengths.cumsum()[chosen], self.lengths[chosen]
         order = np.argsort(-lengths, kind="stable")
@@ -84,9 +81,8 @@ class FeatureBatch(NamedTuple):
     encoded: Encoded
     tokens: Indices  # (N,): which of the text's tokens stands at each position
     words: Indices  # (N,): and which of its distinct words
-    # Both are None for a text of one sentence.
-    step_sizes: Indices | None = None  # (T,): how many sentences reach each step
-    places: Indices | None = None  # (B, T): the position of each token, and 0 past the end
+    step_sizes: Indices  # (T,): how many sentences reach each step
+    places: Indices  # (B, T): the position of each token, and 0 past the end
 
     def rows(self, feature: str) -> Rows:
         return self.encoded.rows[feature].take(self.words, axis=0)
@@ -109,7 +105,9 @@ class FeatureBatch(NamedTuple):
         is_known = entries != UNKNOWN
         kept = np.flatnonzero(is_known if noise is None else is_known & (noise >= threshold))
         starts = kept.searchsorted(rows.shape[1] * np.arange(len(at) + 1)).astype(np.int32)
-        return Bags(starts, entries.take(kept), _balance(starts) if balanced else None)
+        sizes = np.diff(starts)
+        weights = np.reciprocal(np.sqrt(np.maximum(sizes, 1), dtype=np.float32))
+        return Bags(starts, entries.take(kept), weights.repeat(sizes) if balanced else None)
 
     def own(self, reach: int = 0, dropout: float = 0) -> Bags:
         """The users' features of each token and of those up to `reach` places away.
@@ -121,13 +119,11 @@ class FeatureBatch(NamedTuple):
         sentences = ends.searchsorted(self.tokens, "right")
         first = own.starts[np.maximum(self.tokens - reach, (ends - lengths)[sentences])]
         last = own.starts[np.minimum(self.tokens + reach + 1, ends[sentences])]
-        starts = np.append(0, (last - first).cumsum())
-        entries = np.arange(starts[-1]) + (first - starts[:-1]).repeat(last - first)
-        places = (
-            own.starts.searchsorted(entries, "right")
-            - 1
-            - (self.tokens - reach).repeat(last - first)
-        )
+        sizes = last - first
+        starts = np.append(0, sizes.cumsum())
+        entries = np.arange(starts[-1]) + (first - starts[:-1]).repeat(sizes)
+        owners = own.starts.searchsorted(entries, "right") - 1
+        places = owners - (self.tokens - reach).repeat(sizes)
         weights = own.values[entries] * (rows[entries] != UNKNOWN)
         if dropout:
             weights *= random_bytes(len(entries)) >= _threshold(dropout)
@@ -145,11 +141,6 @@ def _threshold(dropout: float) -> int:
     return round(256 * dropout)
 
 
-def _balance(starts: Rows) -> NDArray[np.float32]:
-    sizes = np.diff(starts)
-    return np.reciprocal(np.sqrt(np.maximum(sizes, 1), dtype=np.float32)).repeat(sizes)
-
-
 class Table(nn.EmbeddingBag):
     """Sums bags of rows. DistributedDataParallel expects sparse gradients of this base class."""
 
@@ -163,8 +154,6 @@ class Table(nn.EmbeddingBag):
             weight.normal_(std=self._std) if self._std else weight.zero_()
 
     def forward(self, bags: Bags) -> Tensor:  # type: ignore[override]
-        if not torch.is_grad_enabled():
-            return _sums(self.weight, bags)
         return _BagSums.apply(self.weight, bags, self.sparse)
 
 

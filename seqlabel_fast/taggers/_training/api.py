@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,14 +34,15 @@ from .examples import Examples, is_unspaced, recut, repair
 from .learner import Learner
 from .output import OutputFolder, digest_of
 from .sources import FilePath, Labelled, check_learnable, collect
-from .trainer import Trainer, best_epoch
+from .trainer import Trainer
 
 _DEFAULT_MODEL = "bilstm-crf"
 _MAX_RATE = 1e36  # float32 must hold the rates that follow from it
 # A small corpus gets smaller batches, so that an epoch still has about this many steps.
 _MIN_STEPS = 32
 _MIN_BATCH_SIZE = 4
-_NO_SCORES = "keeping the last epoch, since they are too few to hold any out"
+
+_temporary_folder = partial(TemporaryDirectory, prefix="seqlabel-", ignore_cleanup_errors=True)
 
 
 def train(
@@ -110,9 +112,7 @@ def train(
         epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, patience=patience
     )
     if precision not in PRECISIONS:
-        raise ValueError(
-            f"unknown precision {precision!r}: expected one of {', '.join(PRECISIONS)}"
-        )
+        raise ValueError(f"unknown precision {precision!r}: expected {', '.join(PRECISIONS)}")
     if not isinstance(seed, int) or not 0 <= seed < 2**64:
         raise ValueError(f"expected a seed from 0 to 2**64 - 1, got {seed!r}")
 
@@ -122,12 +122,8 @@ def train(
         stack.enter_context(yielding_threads())
         if out is None and (resume or processes.size > 1):
             raise ValueError("a run needs `out=` to be resumed, or shared among processes")
-        where = "" if out is None else f" in {out}"
-        if out is None:
-            out = stack.enter_context(
-                TemporaryDirectory("", "seqlabel-", ignore_cleanup_errors=True)
-            )
-        folder = OutputFolder(Path(out))
+        path = out if out is not None else stack.enter_context(_temporary_folder())
+        folder = OutputFolder(Path(path), is_temporary=out is None)
         with processes.together():
             if processes.is_main:
                 stack.enter_context(folder.locked(resume=resume, overwrite=overwrite))
@@ -175,23 +171,12 @@ def train(
         trainer = Trainer(
             learner=Learner(network, examples, recipe, processes, precision),
             development=development,
+            is_held_out=dev is None,
             seed=seed,
             folder=folder,
             progress=progress and processes.is_main and sys.stderr is not None,  # unless closed
         )
-        if resume and processes.ask_main(lambda: folder.has_finished(overwrite=overwrite)):
-            trainer.say(f"this run has ended already, and its model is{where}")
-        else:
-            if resume and processes.ask_main(folder.has_checkpoint):
-                trainer.resume()
-            scoring = f"scoring {len(development):,}" + " of the same file" * (dev is None)
-            trainer.say(
-                f"training {model} on {len(examples):,} sentences with {len(network.spec.labels)} "
-                f"{spec.scheme or 'plain'} labels, and {scoring if development else _NO_SCORES}"
-            )
-            trainer.run()
-            best = best_epoch(folder.history)
-            trainer.say(f"kept epoch {best.epoch}{where}: {trainer.scores(best)}")
+        trainer.run(resume, overwrite)
         del trainer, network  # to make room for the best epoch's model
         return Tagger.load(folder.path, device=processes.device)
 

@@ -41,8 +41,8 @@ class Epoch(NamedTuple):
 
 
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_temporary: bool = False) -> None:
+        self.path, self.is_temporary = path, is_temporary
         self.settings: dict[str, Any] = {}  # all that decides the run's result, as JSON data
         self.history: list[Epoch] = []
         self._replaces = False  # whether an older model is here, which stays until the run ends
@@ -68,14 +68,12 @@ class OutputFolder:
                     "may write, on a file system with locks, and then copy it"
                 ) from None
             stack.callback(_tidy, self.path / LOCK)
-            self._check_no_foreign_files()
-            if not overwrite:
-                self._check_free(resume)
+            self._check_free(resume, overwrite)
             with scratch(self.path):  # a folder that cannot be written shows before any epoch
                 self._replaces = self._has(MANIFEST)
             yield
 
-    def _check_no_foreign_files(self) -> None:
+    def _check_free(self, resume: bool, overwrite: bool) -> None:
         for name, signature in _SIGNATURES.items():
             if name == MANIFEST and any(map(is_weights, self.path.iterdir())):
                 continue  # ours, however damaged
@@ -85,9 +83,7 @@ class OutputFolder:
                         f"{self.path / name}: a run would replace this file, which seqlabel did "
                         "not write; move it, or choose another folder"
                     )
-
-    def _check_free(self, resume: bool) -> None:
-        if resume and (self.has_checkpoint() or self._has(MANIFEST)):
+        if overwrite or (resume and (self.has_checkpoint() or self._has(MANIFEST))):
             return
         if self.has_checkpoint():
             raise self._refusal(

@@ -41,31 +41,49 @@ class Trainer:
     development: Examples
     seed: int
     folder: OutputFolder
+    is_held_out: bool  # whether `development` was taken from the training text
     progress: bool  # whether to show it on standard error
 
-    def resume(self) -> None:
-        with self.learner.processes.together():
-            self.learner.restore(self.folder.load_checkpoint())
-        self.learner.processes.on_main(self._publish)
-        self.say(f"resuming after epoch {len(self.folder.history)}")
-
-    def run(self) -> None:
-        history, recipe = self.folder.history, self.learner.recipe
+    def run(self, resume: bool, overwrite: bool) -> None:
+        learner, folder, processes = self.learner, self.folder, self.learner.processes
+        where = "" if folder.is_temporary else f" in {folder.path}"
+        if resume and processes.ask_main(lambda: folder.has_finished(overwrite=overwrite)):
+            self._say(f"this run has ended already, and its model is{where}")
+            return
+        if resume and processes.ask_main(folder.has_checkpoint):
+            with processes.together():
+                learner.restore(folder.load_checkpoint())
+            processes.on_main(self._publish)
+            self._say(f"resuming after epoch {len(folder.history)}")
+        self._announce()
+        history, recipe = folder.history, learner.recipe
         while len(history) < recipe.epochs and not has_stalled(history, recipe.patience):
             history.append(epoch := self._epoch(len(history) + 1))
-            self.learner.processes.on_main(self._save)
-            self.say(
+            processes.on_main(self._save)
+            self._say(
                 f"epoch {epoch.epoch}/{recipe.epochs}: loss {epoch.loss:.4f}, "
-                f"{self.scores(epoch)}, {epoch.seconds:.1f} s"
+                f"{self._scores(epoch)}, {epoch.seconds:.1f} s"
             )
-        self.learner.processes.on_main(self._finish)
+        processes.on_main(self._finish)
+        best = best_epoch(history)
+        self._say(f"kept epoch {best.epoch}{where}: {self._scores(best)}")
 
-    def say(self, line: str) -> None:
+    def _announce(self) -> None:
+        spec = self.learner.model.spec
+        scoring = "keeping the last epoch, since they are too few to hold any out"
+        if self.development:
+            scoring = f"scoring {len(self.development):,}" + " of the same file" * self.is_held_out
+        self._say(
+            f"training {spec.name} on {len(self.learner.lengths):,} sentences with "
+            f"{len(spec.labels)} {spec.scheme or 'plain'} labels, and {scoring}"
+        )
+
+    def _say(self, line: str) -> None:
         if self.progress:
             with suppress(OSError):  # a log that was closed or is full should not cost the model
                 print(line, file=sys.stderr, flush=True)
 
-    def scores(self, epoch: Epoch) -> str:
+    def _scores(self, epoch: Epoch) -> str:
         if epoch.accuracy is None or epoch.f1 is None:
             return "no development score"
         f1 = f", F1 {100 * epoch.f1:.2f}" if self.learner.model.spec.scheme else ""
@@ -127,7 +145,7 @@ class Trainer:
             found = calibrate(tagger_of(model), self.development) if self.development else None
             self.folder.finish(model, found)
         if found:
-            self.say(
+            self._say(
                 f"confidences: a temperature of {found.temperature:.2f} takes the development "
                 f"calibration error from {found.before:.1%} to {found.after:.1%}"
             )
