@@ -1,5 +1,7 @@
 """`seqlabel train`."""
 
+# ruff: noqa: B008 (typer reads each option from its parameter's default)
+
 from dataclasses import replace
 from functools import partial
 from pathlib import Path

@@ -177,7 +177,7 @@ def _best_paths(emissions: Floats, lengths: Indices, transitions: Floats) -> Tag
     tags = np.full(len(emissions), -1, np.int32)
     for first, rows in _framed(emissions, lengths):
         with np.errstate(invalid="ignore"):  # from scores that are not finite
-            best, tag = _reaching(rows, transitions, np.max) + rows, -1
+            best, tag = _reaching(rows, transitions, np.maximum.reduce) + rows, -1
         for t in range(len(rows) - 2, 0, -1) if np.isfinite(best[-1, -1]) else ():
             tags[first + t - 1] = tag = (best[t] + transitions[:, tag]).argmax()
     return tags

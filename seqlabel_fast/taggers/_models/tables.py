@@ -61,6 +61,9 @@ class Encoded:
             self.lengths, self.words, self.rows = found
 
     def batch(self, indices: Sequence[int]) -> "FeatureBatch":
+        if len(self.lengths) == len(indices) == 1:  # a short call would spend a tenth on the rest
+            tokens = np.arange(len(self.words))
+            return FeatureBatch(self, tokens, self.words, np.ones_like(tokens), tokens[None])
         chosen = np.asarray(indices)
         ends, lengths = self.lengths.cumsum()[chosen], self.lengths[chosen]
         order = np.argsort(-lengths, kind="stable")
@@ -105,9 +108,10 @@ class FeatureBatch(NamedTuple):
         is_known = entries != UNKNOWN
         kept = np.flatnonzero(is_known if noise is None else is_known & (noise >= threshold))
         starts = kept.searchsorted(rows.shape[1] * np.arange(len(at) + 1)).astype(np.int32)
-        sizes = np.diff(starts)
-        weights = np.reciprocal(np.sqrt(np.maximum(sizes, 1), dtype=np.float32))
-        return Bags(starts, entries.take(kept), weights.repeat(sizes) if balanced else None)
+        if not balanced:
+            return Bags(starts, entries.take(kept))
+        sizes = np.diff(starts).repeat(np.diff(starts))
+        return Bags(starts, entries.take(kept), np.reciprocal(np.sqrt(sizes, dtype=np.float32)))
 
     def own(self, reach: int = 0, dropout: float = 0) -> Bags:
         """The users' features of each token and of those up to `reach` places away.
@@ -154,6 +158,8 @@ class Table(nn.EmbeddingBag):
             weight.normal_(std=self._std) if self._std else weight.zero_()
 
     def forward(self, bags: Bags) -> Tensor:  # type: ignore[override]
+        if not torch.is_grad_enabled():
+            return _sums(self.weight, bags)
         return _BagSums.apply(self.weight, bags, self.sparse)
 
 
