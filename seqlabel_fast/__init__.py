@@ -40,30 +40,23 @@ if TYPE_CHECKING:
 else:
     _MODULES = ("corpus", "functional", "hf", "reference", "schemes", "scoring", "taggers")
     _HOMES = {
-        "CRF": "crf",
-        "Constraints": "constraints",
-        "CrossEntropyLoss": "losses",
-        "GRU": "recurrent",
-        "LSTM": "recurrent",
-        "Paths": "_inputs",
-        "RNN": "recurrent",
-        "Violation": "constraints",
-        "available_backends": "_ops",
-        "backend": "_ops",
-        "cross_entropy": "losses",
-        "masked_cross_entropy": "losses",
-        "set_check_tags": "_inputs",
-        "swap_modules": "_swap",
-        "use_backend": "_ops",
+        "_inputs": ("Paths", "set_check_tags"),
+        "_ops": ("available_backends", "backend", "use_backend"),
+        "_swap": ("swap_modules",),
+        "constraints": ("Constraints", "Violation"),
+        "crf": ("CRF",),
+        "losses": ("CrossEntropyLoss", "cross_entropy", "masked_cross_entropy"),
+        "recurrent": ("GRU", "LSTM", "RNN"),
     }
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return import_module(f".{name}", __name__)
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
-        return globals()[name]
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f".{home}", __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

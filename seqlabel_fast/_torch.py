@@ -76,7 +76,8 @@ any_requires_grad = _private("_C._any_requires_grad", _any_tensor_requires_grad)
 _is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
 _without_dispatch_modes = _private("_C._DisableTorchDispatch")
 _delayed_error = _private("_C._functions.DelayedError")
-_subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub_, these, those)])
+# In place, and on a GPU in one launch.
+subtract_each = _private("_foreach_sub_", lambda these, those: [*map(Tensor.sub_, these, those)])
 
 # These have none. While any name is missing, the plain definitions serve `torch.func`.
 _transforms = _private("_C._functorch.get_interpreter_stack")
@@ -270,11 +271,6 @@ def whole_or_eager(function: Callable[P, R]) -> Callable[P, R]:
 def version_of(tensor: Tensor) -> object:
     """It changes when the tensor is changed in place. The substitute equals nothing."""
     return getattr(tensor, "_version", object())
-
-
-def subtract_each(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> None:
-    """In place, and on a GPU in one launch."""
-    _subtract_each(tuple(tensors), tuple(others))
 
 
 def scan(*arguments: Any, **options: Any) -> Any:

@@ -53,15 +53,7 @@ class LSTM(_Initialised, nn.LSTM):
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class GRU(_Initialised, nn.GRU):
-    """`torch.nn.GRU`, with the same arguments, parameters and results, and a mask.
-
-    Example:
-        >>> output, hidden = GRU(3, 4)(torch.randn(2, 3), mask=torch.tensor([True, False]))
-        >>> torch.equal(hidden[0], output[0])
-        True
-    """
-
+class _WithOneState(_Initialised):
     def forward(
         self,
         input: Tensor | PackedSequence,
@@ -74,11 +66,23 @@ class GRU(_Initialised, nn.GRU):
         Example:
             >>> GRU(3, 4, num_layers=3)(torch.randn(5, 2, 3))[1].shape
             torch.Size([3, 2, 4])
+            >>> RNN(3, 4, bidirectional=True)(torch.randn(5, 2, 3))[0].shape
+            torch.Size([5, 2, 8])
         """
         return run(self, input, hx, mask) or super().forward(input, hx)
 
 
-class RNN(_Initialised, nn.RNN):
+class GRU(_WithOneState, nn.GRU):
+    """`torch.nn.GRU`, with the same arguments, parameters and results, and a mask.
+
+    Example:
+        >>> output, hidden = GRU(3, 4)(torch.randn(2, 3), mask=torch.tensor([True, False]))
+        >>> torch.equal(hidden[0], output[0])
+        True
+    """
+
+
+class RNN(_WithOneState, nn.RNN):
     """`torch.nn.RNN`, with the same arguments, parameters and results, and a mask.
 
     Example:
@@ -86,18 +90,3 @@ class RNN(_Initialised, nn.RNN):
         >>> rnn(torch.randn(1, 3), mask=torch.tensor([False]))[1].tolist()
         [[0.0, 0.0, 0.0, 0.0]]
     """
-
-    def forward(
-        self,
-        input: Tensor | PackedSequence,
-        hx: Tensor | None = None,
-        *,
-        mask: Tensor | None = None,
-    ) -> tuple[Any, Tensor]:
-        """As `LSTM.forward`, with one state of (num_layers * directions, B, hidden_size).
-
-        Example:
-            >>> RNN(3, 4, bidirectional=True)(torch.randn(5, 2, 3))[0].shape
-            torch.Size([5, 2, 8])
-        """
-        return run(self, input, hx, mask) or super().forward(input, hx)

@@ -9,18 +9,15 @@ Example:
 """
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from . import functional as fused
 from ._ops import by_reference
+from ._torch import P, R
 
 __all__ = list(fused.__all__)
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
-
-def _define(function: Callable[_P, _R], definition: str) -> Callable[_P, _R]:
+def _define(function: Callable[P, R], definition: str) -> Callable[P, R]:
     defined = by_reference(function)
     defined.__module__ = __name__
     defined.__doc__ = f"{definition}\n\nShapes and example: `functional.{function.__name__}`."

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import functional, recurrent, reference, taggers, use_backend
+from .. import GRU, LSTM, RNN, functional, reference, taggers, use_backend
 from ._judging import SCORES, Case, Comparison, Problem, Results
 
 _DRAWS = 2000
@@ -47,39 +47,25 @@ def _with_gradients(results: Any, leaves: Sequence[Tensor]) -> list[Tensor]:
     return outputs + list(torch.autograd.grad(values, leaves, upstream, materialize_grads=True))
 
 
-def _sample(case: Case, device: torch.device, varies: bool = False) -> Results:
-    """Each path's share of the draws, and its probability."""
+def _sample(case: Case, device: torch.device) -> Results:
+    """The likeliest paths' shares of the draws, for both forms of transitions."""
     placed, exact = case.draw(device), case.draw("cpu", torch.float64)
-    if varies:
-        placed["transitions"] = placed["transitions"].repeat(case.shape[0], 1, 1, 1)
-    generator, shares, probabilities = torch.Generator(device).manual_seed(0), [], []
-    drawn = _ask("crf_sample", functional, placed, n=_DRAWS, generator=generator).cpu()
-    for index, draws in enumerate(drawn.unbind(1)):
-        paths, counts = draws.unique(dim=0, return_counts=True)
-        counts, commonest = counts.topk(min(4, len(counts)))
-        copies = {name: exact[name][[index] * len(counts)] for name in ("emissions", "mask")}
-        shares.append(counts / _DRAWS)
-        copies["tags"] = paths[commonest]
-        probabilities.append(_ask("crf_path_probability", reference, exact | copies))
-    return shares, probabilities
+    best, shares = _ask("crf_topk", reference, exact, k=4), []
+    for transitions in placed["transitions"], placed["transitions"].repeat(case.shape[0], 1, 1, 1):
+        options = {"transitions": transitions, "generator": torch.Generator(device).manual_seed(0)}
+        drawn = _ask("crf_sample", functional, placed, n=_DRAWS, **options).cpu()
+        shares.append((drawn[:, None] == best.tags).all(3).float().mean(0))
+    return shares, [(best.score - _ask("crf_log_partition", reference, exact)).exp()] * 2
 
 
-def _layer(name: str, case: Case, device: torch.device) -> Results:
-    """A recurrent layer with a mask, against PyTorch's on each sequence's counted positions."""
-    problem, sizes = case.draw(), (case.shape[2], case.shape[2] + 2)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        ours = getattr(recurrent, name)(*sizes, batch_first=True, bidirectional=True)
-        theirs = getattr(torch.nn, name)(*sizes, bidirectional=True).double()
-    theirs.load_state_dict(ours.to(case.dtype).state_dict())
-    input, mask, exact = problem["emissions"], problem["mask"], problem["emissions"].double()
-    with torch.no_grad():
-        again = ours(input, mask=mask)[0][mask]
-    expected = torch.cat([theirs(x[counted])[0] for x, counted in zip(exact, mask, strict=True)])
-    return (
-        [again, *_with_gradients(ours(input, mask=mask)[0][mask], [input, *ours.parameters()])],
-        [expected, *_with_gradients(expected, [exact, *theirs.parameters()])],
-    )
+def _layer(kind: Any, _: ModuleType, problem: Problem) -> Tensor:
+    """In float64 it is PyTorch's recurrence. Its weights are drawn from the transitions."""
+    input, pool = problem["emissions"], problem["transitions"].flatten()
+    size, weights, seed = input.shape[2], {}, torch.Generator().manual_seed(0)
+    layer = kind(size, size + 2, batch_first=True, bidirectional=True, device="meta")
+    for name, like in layer.named_parameters():
+        weights[name] = pool[torch.randint(len(pool), like.shape, generator=seed)] / size
+    return torch.func.functional_call(layer, weights, input, {"mask": problem["mask"]})[0]
 
 
 def _tagger(case: Case, device: torch.device) -> Results:
@@ -109,15 +95,11 @@ def _candidates(problem: Problem) -> Tensor:
     return torch.arange(len(problem["transitions"]), device=tags.device) % 3 == tags[..., None] % 3
 
 
-def _spans(api: ModuleType, problem: Problem, is_mapped: bool = False) -> Tensor:
+def _spans(api: ModuleType, problem: Problem) -> list[Tensor]:
     """Along the best path, where an error shows. Under `vmap` it is joined from other kernels."""
-    options = {"tags": _ask("crf_viterbi", api, problem).tags}
-    options["spans"] = [(0, 0, 1), (1, 0, 2), (2, 1, 4)]
-
-    def of(emissions: Tensor) -> Tensor:
-        return _ask("crf_span_probability", api, problem, emissions=emissions, **options)
-
-    return torch.vmap(of)(problem["emissions"][None]) if is_mapped else of(problem["emissions"])
+    tags, spans = _ask("crf_viterbi", api, problem).tags, [(0, 0, 1), (1, 0, 2), (2, 1, 4)]
+    ask = partial(_ask, "crf_span_probability", api, problem, tags=tags, spans=spans)
+    return [ask(), torch.vmap(lambda x: ask(emissions=x))(problem["emissions"][None])]
 
 
 def _varying(api: ModuleType, problem: Problem) -> list[Tensor]:
@@ -154,7 +136,6 @@ _CHAINS = _WIDTHS + _OTHERS
 # Scores so far apart, against the constraints, that the guard rejects the scaled recursion.
 _EXTREME = [Case((3, 6, num_tags), scale=60, is_constrained=True) for num_tags in (9, 150, 260)]
 _SHORT = [case._replace(shape=(2, 3, case.shape[2]), scale=4) for case in _CHAINS]
-_TWO = [Case((2, 3, num_tags), scale=4) for num_tags in (9, 150)]
 # For lanes, a warp, a block, and an early gradient.
 _ROWS = _logits((600, 9), (20, 131), (4, 2051), (3, 8195))
 _WEIGHTED: Problem = {"weight": lambda problem: problem["class_weights"]}
@@ -163,7 +144,6 @@ _OTHER_CHAIN = {
     "other_emissions": lambda problem: problem["emissions"].detach().flip(2),
     "other_transitions": lambda problem: problem["transitions"].T,
 }
-_varied = partial(_sample, varies=True)
 
 _ON_EVERY_DEVICE = [
     _row("CRF loss", _CHAINS, "crf_loss", reduction="sum"),
@@ -175,18 +155,18 @@ _ON_EVERY_DEVICE = [
     _row("kl_divergence", _CHAINS, "crf_kl_divergence", **_OTHER_CHAIN),
     _row("Per-example gradients", _WIDTHS, _per_example),
     _row("span_probability", _CHAINS, _spans),
-    _row("span_probability under vmap", _WIDTHS[:1], partial(_spans, is_mapped=True)),
     *(_row(name, _CHAINS, f"crf_{name}", k=3) for name in ("viterbi", "decode", "topk")),
     _row("Transitions for each position", _WIDTHS + _OTHERS[:2], _varying),
     Comparison("sample", _SHORT, _sample, _SAMPLING_ERROR),
-    Comparison("sample, transitions for each position", _TWO, _varied, _SAMPLING_ERROR),
     _row("Cross-entropy", _ROWS, "masked_cross_entropy", reduction="sum"),
     _row("Cross-entropy, smoothed and weighted", _ROWS, "masked_cross_entropy", **_SMOOTHED),
     _row("Cross-entropy, (N, K, T) layout", _logits((3, 150, 9), (2, 37, 70)), _classes_second),
 ]
-_LAYER_INPUTS = [Case((1, 5, 7)), Case((19, 6, 35)), Case((3, 5, 7), torch.float64)]
-_LAYERS = [Comparison(x, _LAYER_INPUTS, partial(_layer, x)) for x in ("LSTM", "GRU", "RNN")]
-_ON_THE_CPU = [*_LAYERS, Comparison("A trained tagger", [Case((9,)), Case((83,))], _tagger)]
+_SENTENCES = [Case((1, 5, 7)), Case((19, 6, 35))]
+_ON_THE_CPU = [
+    *(_row(kind.__name__, _SENTENCES, partial(_layer, kind)) for kind in (LSTM, GRU, RNN)),
+    Comparison("A trained tagger", [Case((9,)), Case((83,))], _tagger),
+]
 
 
 def comparisons_for(device: torch.device) -> list[Comparison]:

@@ -1,11 +1,10 @@
 """A few calls timed beside what they replace. The benchmarks are more careful, and take longer."""
 
-import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from time import perf_counter
+from timeit import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +13,7 @@ from torch import Tensor
 from .. import CRF, LSTM, cross_entropy
 from ._judging import Case
 
-_SAMPLES = 5
-_SAMPLE_SECONDS = 0.02
-
+_CALLS = 20  # of which the fastest counts
 Step = Callable[[], object]
 
 
@@ -33,26 +30,14 @@ class Race(NamedTuple):
     def seconds(self, device: torch.device) -> tuple[float, float | None]:
         """Our time and the peer's, which is None if it is not installed."""
         problem = Case(self.shape, has_transitions=False).draw(device)
+        synchronize = torch.get_device_module(device).synchronize
 
         def of(kind: Any) -> float:
-            return _median_seconds(self.step(kind, problem["emissions"], problem["tags"]), device)
+            step = self.step(kind, problem["emissions"], problem["tags"])
+            return min(repeat(lambda: (step(), synchronize(device)), number=1, repeat=_CALLS))
 
         is_installed = find_spec(self.theirs.partition(".")[0])
         return of(self.ours), of(resolve_name(self.theirs)) if is_installed else None
-
-
-def _median_seconds(step: Step, device: torch.device) -> float:
-    def seconds_each(calls: int) -> float:
-        start = perf_counter()
-        for _ in range(calls):
-            step()
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        return (perf_counter() - start) / calls
-
-    seconds_each(1)
-    calls = 1 + int(_SAMPLE_SECONDS / seconds_each(1))
-    return statistics.median(seconds_each(calls) for _ in range(_SAMPLES))
 
 
 def _crf(kind: Any, emissions: Tensor, tags: Tensor, decodes: bool = False) -> Step:
@@ -75,7 +60,7 @@ def _bilstm(kind: Any, input: Tensor, _: Tensor) -> Step:
 
 _PYTORCH_CRF = (CRF, "pytorch-crf", "torchcrf.CRF")
 _PYTORCH = (cross_entropy, "PyTorch", "torch.nn.functional.cross_entropy")
-_ON_EVERY_DEVICE = [
+_RACES = [
     Race("CRF loss and backward", (32, 128, 9), _crf, *_PYTORCH_CRF),
     Race("CRF loss and backward", (8, 64, 150), _crf, *_PYTORCH_CRF),
     Race("decode", (32, 128, 9), partial(_crf, decodes=True), *_PYTORCH_CRF),
@@ -86,4 +71,4 @@ _BILSTM = Race("BiLSTM and backward", (32, 32, 100), _bilstm, LSTM, "PyTorch", "
 
 
 def races_for(device: torch.device) -> list[Race]:
-    return _ON_EVERY_DEVICE + [_BILSTM] * (device.type == "cpu")
+    return _RACES + [_BILSTM] * (device.type == "cpu")
