@@ -8,7 +8,7 @@ import sys
 import warnings
 from _thread import _count as _other_threads
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from operator import attrgetter, is_
 from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
@@ -94,6 +94,9 @@ _unwrap_for_grad = _private("_C._functorch._unwrap_for_grad")
 _wrap_for_grad = _private("_C._functorch._wrap_for_grad")
 _unwrap_batched = _private("_C._functorch._unwrap_batched")
 _add_batch_dim = _private("_C._functorch._add_batch_dim")
+_top_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
+_pop_hooks = _private("_C._autograd._pop_saved_tensors_default_hooks")
+_push_hooks = _private("_C._autograd._push_saved_tensors_default_hooks")
 pad_packed = _private("_pad_packed_sequence")
 
 if _missing:
@@ -226,14 +229,17 @@ def _hold_accumulators(inputs: Sequence[Any]) -> object:
 
 @contextmanager
 def transforms_allowed() -> Iterator[None]:
-    """Lets `torch.func` work in a registered kernel, where a dispatch mode has turned it off."""
+    """Lets `torch.func` work beneath a dispatch mode, and inside hooks for saved tensors."""
     if not ALLOWS_KERNELS:  # then no backward pass runs in one
         yield
         return
     excluded = _excluded_keys()
     for key in _transform_keys:
         excluded = excluded.remove(key)
-    with _force_keys(_included_keys(), excluded):
+    with _force_keys(_included_keys(), excluded), ExitStack() as later:
+        while not _missing and (hooks := _top_hooks(True)):
+            _pop_hooks()
+            later.callback(_push_hooks, *hooks)
         yield
 
 

@@ -8,8 +8,6 @@ from typing import Any, Final, NamedTuple, Protocol
 class Kernels(Protocol):
     """A backend of the extension, with a method for each function in csrc/bindings/."""
 
-    def __hash__(self) -> int: ...
-
     def __getattr__(self, kernel: str) -> Callable[..., Any]: ...
 
 

@@ -98,6 +98,17 @@ def test_a_rejected_sequence_has_its_marginals_in_inference_mode_too():
     torch.testing.assert_close(marginals, ask("marginals", problem, sf.reference).value)
 
 
+@pytest.mark.parametrize("query", TUNED)
+def test_the_backward_pass_may_run_inside_hooks_for_saved_tensors(query):
+    problem, packed = seeded(2, 5, 4), []
+    expected = differentiate(query, problem)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: packed.append(x) or x, lambda x: x):
+        assert_identical(differentiate(query, problem), expected)
+        packed.clear()
+        torch.ones(1, requires_grad=True).sin()
+    assert len(packed) == 1
+
+
 def test_a_forbidden_tag_has_a_marginal_of_exactly_zero():
     problem = in_float64(seeded(2, 5, 4, mask="none")).edit("emissions", (1, 2, 3), -torch.inf)
     assert ask("marginals", problem).value[1, 2, 3] == 0

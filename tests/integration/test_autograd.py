@@ -81,6 +81,19 @@ def test_a_gradient_penalty_ignores_junk_in_the_padding(name):
     torch.testing.assert_close(*penalties)
 
 
+@pytest.mark.parametrize("name", ["cross_entropy", "marginals"])
+def test_a_gradient_penalty_may_run_inside_hooks_for_saved_tensors(name):
+    def penalty():
+        emissions, *rest = batch(dtype=torch.float64)
+        loss = total(Head(name)(emissions, *rest))
+        [gradient] = torch.autograd.grad(loss, emissions, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), emissions)
+
+    with torch.autograd.graph.save_on_cpu():
+        actual = penalty()
+    torch.testing.assert_close(actual, penalty())
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(either_backend, reentrant):
     head, (emissions, *rest) = Head(*CALLS), batch()
