@@ -52,16 +52,16 @@ class Batch:
 
     def offsets(self) -> Tensor:
         """What the peaks add to every path of each sequence."""
-        emitted, moved, edges = self.peaks
-        return self._total(emitted[..., 0], moved) + edges.sum().where(self.lengths > 0, 0)
+        emitted, step, edges = self.peaks
+        return self._total(emitted[..., 0], step) + edges.sum().where(self.lengths > 0, 0)
 
     def along(self, tags: Tensor) -> Tensor:
         """The (B,) scores of the paths in (T, B) tags, which must be in range everywhere."""
         emitted = self.emissions.gather(2, tags[..., None])[..., 0]
         return self._total(emitted, self.transitions[tags[:-1], tags[1:]])
 
-    def _total(self, emitted: Tensor, moved: Tensor) -> Tensor:
-        return torch.cat((emitted[:1], emitted[1:] + moved)).masked_fill_(self.is_padding, 0).sum(0)
+    def _total(self, emitted: Tensor, steps: Tensor) -> Tensor:
+        return torch.cat((emitted[:1], emitted[1:] + steps)).masked_fill_(self.is_padding, 0).sum(0)
 
 
 def _centre(scores: Tensor, *axes: int) -> Tensor:
@@ -179,11 +179,8 @@ def _best_paths(batch: Batch) -> tuple[Any, Any]:
     where its small steps cost less than a launch each.
     """
     trellis, transitions = batch.emissions.clone(), batch.transitions.contiguous()
-    rows, steps = (
-        trellis[:, :, None].unbind(),
-        trellis.new_empty(len(batch.rows), *transitions.shape),
-    )
-    top = torch.empty_like(rows[0])
+    rows, top = trellis[:, :, None].unbind(), torch.empty_like(trellis[0, :, None])
+    steps = trellis.new_empty(len(top), *transitions.shape)
     for t, (column, row) in enumerate(zip(trellis[..., None], rows[1:], strict=False), 1):
         torch.add(column, transitions, out=steps)
         row.add_(torch.amax(steps, 1, True, out=top))

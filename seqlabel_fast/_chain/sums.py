@@ -110,10 +110,8 @@ class ForwardBackward(Sum):
     def by_operator(self) -> Tensor:
         """A compiled graph for training gets the gradients too, unlike an exported one."""
         is_compiled = torch.compiler.is_compiling() and not is_exporting()
-        wanted = torch.is_grad_enabled() and any(
-            x.requires_grad for x in self.chain if x is not None
-        )
-        if is_compiled and wanted and self.reduction != "none":
+        wanted = any(scores is not None and scores.requires_grad for scores in self.chain)
+        if is_compiled and wanted and torch.is_grad_enabled() and self.reduction != "none":
             kind = LossWithGradients if isinstance(self, Loss) else PartialLossWithGradients
             return kind.operator(*self.arguments())[0]
         return super().by_operator()
