@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from ._document import Document, Record
@@ -44,7 +44,7 @@ def span_records(
     options, need, first = reading.options, reading.need, head[0]
     text_key = _text_key(first, options.token_column)
     keys = {x for y in head for x in y if y[x] in ([], {}) and _USUAL.fullmatch(str(x))}
-    keys = keys.union(*map(_span_keys, head))
+    keys = keys.union(*map(span_keys, head))
     ours = "entities" if any(map(_has_confidences, head)) else None  # the key of our predictions
     predicted = ours or min((x for x in keys if str(x).startswith("pred")), default=None)
     if need is Need.PREDICTIONS and options.predicted_column:
@@ -67,7 +67,7 @@ def span_records(
         # JSON-MIN has a record for each annotation of a task, and one for a task that has none.
         for _, group in groupby(records, lambda x: x[2].get("id", x) if _is_task(x[2]) else x):
             (place, number, record), *_ = versions = list(group)
-            seen |= {x for *_, y in versions if not chosen for x in _span_keys(y)} - {predicted}
+            seen |= {x for *_, y in versions if not chosen for x in span_keys(y)} - {predicted}
             if len(seen) > 1:
                 cause = f"expected one list of spans, got {shown(sorted(seen))}"
                 raise CorpusError(f"{place}: {cause}; choose it with `tag_column=`")
@@ -151,8 +151,12 @@ def format_of(first: Record, reading: Reading) -> str | None:
     """That of span data which begins with this record, if it is span data."""
     if isinstance(first.get("data"), dict) and _TASK_KEYS & first.keys():
         return "label-studio"
-    keys = str(reading.options.token_column or "text"), "data"
-    return "spans" if any(type(first.get(x)) is str for x in keys) or _span_keys(first) else None
+    has_text = holds_text(first) or type(first.get(str(reading.options.token_column))) is str
+    return "spans" if has_text or span_keys(first) else None
+
+
+def holds_text(record: Record) -> bool:
+    return bool(matching(tuple(key for key, x in record.items() if isinstance(x, str)), *TEXT))
 
 
 def _text_key(record: Record, chosen: Column | None) -> str:
@@ -199,7 +203,7 @@ def _spans(reading: Reading, place: str, items: Any) -> list[Written]:
     if not isinstance(items, list | None):
         raise CorpusError(f"{place}: expected a list of spans, got {shown(items)}")
     found = []
-    for item in items or ():
+    for item in chain.from_iterable(map(_points, items or ())):
         if (span := _span(place, item)) is None:
             raise CorpusError(f"{place}: expected a span such as {_EXAMPLE}, got {shown(item)}")
         # Label Studio may give one stretch of text several types, or none.
@@ -212,6 +216,13 @@ def _spans(reading: Reading, place: str, items: Any) -> list[Written]:
     return found
 
 
+def _points(item: Any) -> list[Any]:
+    """DataTurks lists all the places of one label."""
+    points = item.get("points") if isinstance(item, dict) else None
+    is_list = isinstance(points, list) and {*map(type, points)} == {dict}
+    return [item | point for point in points or ()] if is_list else [item]
+
+
 def _span(place: str, item: Any) -> Written | None:
     """Two offsets with a type, in a list or under names. Other strings may quote it."""
     if isinstance(item, list | tuple) and len(item) >= 3:
@@ -222,8 +233,6 @@ def _span(place: str, item: Any) -> Written | None:
         return Written(place, *item) if len(item) == 3 else None
     if not isinstance(item, dict):
         return None
-    if isinstance(points := item.get("points"), list) and list(map(type, points)) == [dict]:
-        item = item | points[0]  # as DataTurks writes
     keys = tuple(item)
     offsets = [item[key] for edge in _EDGES for key in matching(keys, *edge)[:1]]
     offsets = offsets or next((item[x] for x in matching(keys, _PAIR) if _is_pair(item[x])), [])
@@ -231,7 +240,9 @@ def _span(place: str, item: Any) -> Written | None:
         offsets = [item["offset"], item["offset"] + item["length"]]
     if not offsets:
         return None
-    key = next(iter(matching(keys, *_TYPE_KEYS)), None)
+    key = next(
+        iter(matching(keys, *_TYPE_KEYS, *["entity"] * ("value" in item))), None
+    )  # as in Rasa
     strings = [x for name, x in item.items() if type(x) is str and name not in (key, "text", "id")]
     return Written(place, offsets[0], [*offsets, None][1], item.get(key), item.get("text"), strings)
 
@@ -247,7 +258,7 @@ def _is_by_type(value: dict[Any, Any], least: int = 0) -> bool:
     return len(lists) >= least and all(type(x) is list and all(map(_is_pair, x)) for x in lists)
 
 
-def _span_keys(record: Record) -> set[str]:
+def span_keys(record: Record) -> set[str]:
     return {key for key, value in record.items() if _holds_spans(str(key), value)}
 
 
@@ -258,7 +269,7 @@ def _holds_spans(key: str, value: Any) -> bool:
         return False
     if _USUAL.fullmatch(key):
         return not isinstance(value[0], str)
-    if (span := _span("", value[0])) is None or type(span.start) is not int:
+    if (span := _span("", _points(value[0])[0])) is None or type(span.start) is not int:
         return False
     return bool(span.strings) or isinstance(span.type, str) or isinstance(value[0], dict)
 

@@ -144,14 +144,17 @@ class Columns:
         tokens = self.columns[self.token]
         if mostly(not x for x in tokens) or not all(any(self.columns[x]) for x in self.breaks):
             raise refusal(f"the column of the tokens or of the ids is mostly empty; {_CHOOSE}")
-        found = [word for token in tokens if not options.token_column for word in token.split()]
-        if len(found) > 2 * len(tokens):
-            raise refusal(f"each row would be one token, but they look like sentences; {_CHOOSE}")
+        found = " ".join(tokens).split()
+        if len(found) > 2 * len(tokens) and not (options.token_column and options.format):
+            advice = "if they are tokens, pass `token_column=` and `format=`"
+            raise refusal(f"each row would be one token, but they look like sentences; {advice}")
+        found = [] if options.token_column else found
         # Gold tags may stand in for the tokens, but no tags take the place of words or of blanks.
         is_shifted = not all(map(any, self.columns[: self.token])) or self.rows[0][1][:1] == "\t"
         is_swapped = len(set(found)) < sum(not looks_like_tag(x) for x in set(self.first_tags))
         is_odd = (is_shifted or is_swapped) and not matching(self.names, *_names.TOKEN)
-        are_spans = holds_spans(found) and len(set(found)) > 1 and not self.has_spans
+        are_spans = holds_spans(found) and len(set(found)) > 1
+        are_spans &= not (self.has_spans and self.width <= self.reading.width)
         if are_spans or (is_odd and mostly(map(looks_like_tag, found))):
             raise refusal(f"the tokens look like tags, or their column is empty; {_CHOOSE}")
         skipped = {*range(self.token + 1, self.width - 1)} - {*self.tags, *self.features}

@@ -81,13 +81,13 @@ class Document:
         return type(self), tuple((vars(self) | {"record": dict(self.record)}).values())
 
     @classmethod
-    def from_sentence(cls, sentence: Sentence, scheme: str | None = None) -> "Document":
+    def from_sentence(cls, sentence: Sentence, scheme: str | None, are_plain: bool) -> "Document":
         """Its tokens with a space between each two, and the spans that its tags mark."""
         starts = [0, *accumulate(len(token) + 1 for token in sentence.tokens)]
         tokens = tuple((start, after - 1) for start, after in pairwise(starts))
 
         def marked(tags: list[str]) -> tuple[Entity, ...]:
-            found = schemes.spans(schemes.with_prefixes(tags, scheme))
+            found = [] if are_plain else schemes.spans(schemes.with_prefixes(tags, scheme))
             return tuple(Entity(starts[a], starts[b] - 1, type_) for type_, a, b in found)
 
         predicted = None if sentence.predicted is None else marked(sentence.predicted)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
 
 from . import _annotations, _conllu, _lines, _records, _standoff
 from ._columns import Columns
@@ -19,6 +20,10 @@ def _by_shape(reading: Reading, items: _records.Items) -> Items:
     first, items = _records.ahead(items, 1)
     if not first or isinstance(item := first[0][1], Document):
         return _annotations.documents(reading, ((f"{reading.name}:{n}", n, x) for n, x in items))
+    if len(paths := list(_paths_to_records(reading, item))) == 1:
+        reading.layout = "array"
+        inner = ((n, x) for n, outer in items for x in _below(reading, n, outer, paths[0]) if x)
+        return _by_shape(reading, inner)
     records: _records.Items = ((n, _records.as_record(reading, n, x)) for n, x in items)
     records = _records.with_lists(records) if layout == "table" else records
     # An array is in memory anyway. It may be all on one line, so its records go by number too.
@@ -34,6 +39,30 @@ def _by_shape(reading: Reading, items: _records.Items) -> Items:
     if format == "label-studio":
         return _annotations.label_studio(reading, head, placed)
     return _records.token_records(reading, records)
+
+
+def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[list[str]]:
+    """The keys that lead to each list of records, in an object that is not one itself."""
+
+    def is_record(x: Any) -> bool:
+        if isinstance(x, list) and list(map(type, x)) == [str, dict]:
+            x = _records.as_record(reading, 1, x)
+        has_spans = isinstance(x, dict) and _annotations.holds_text(x) and _annotations.span_keys(x)
+        return bool(has_spans) or (isinstance(x, dict) and _records.holds_tokens(reading, x))
+
+    if depth and isinstance(item, dict) and not (_annotations.holds_text(item) or is_record(item)):
+        for key, value in item.items():
+            if isinstance(value, list) and any(map(is_record, value)):
+                yield [key]
+            yield from ([key, *keys] for keys in _paths_to_records(reading, value, depth - 1))
+
+
+def _below(reading: Reading, number: int, item: Any, keys: list[str]) -> list[Any]:
+    for key in keys:
+        item = item.get(key) if isinstance(item, dict) else None
+    if not isinstance(item, list):
+        raise reading.error(number, f"expected a list of records in {shown(keys[-1])}")
+    return item
 
 
 def _json(reading: Reading) -> Items:

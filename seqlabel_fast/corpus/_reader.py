@@ -12,7 +12,7 @@ from ._document import NO_TOKEN, Document, Sentence
 from ._formats import FORMATS, parse
 from ._reading import Check, Column, Need, Reading, check_spelling, names_by_id
 from ._records import ahead
-from ._source import CorpusError, File, is_file, shown
+from ._source import CorpusError, File, is_file, name_of, shown
 from ._spans import OFFSETS, Text, in_form
 from ._writer import Change, rewritten
 
@@ -159,9 +159,16 @@ class Reader:
         >>> next(Reader().read_documents([("Ana sings", {"entities": [(0, 3, "PER")]})])).spans
         (Entity(start=0, end=3, type='PER'),)
         """
-        alone = self.read_uncut(file, check=check)
+        alone, seen = self.read_uncut(file, check=check), set[str]()
         for item in alone if predicted is None else self.read_scored(file, predicted, check=check):
-            yield item if isinstance(item, Document) else Document.from_sentence(item, self.scheme)
+            if isinstance(item, Sentence):
+                seen.update(item.tags or (), item.predicted or ())
+                are_plain = not (self.scheme or schemes.marks_spans(seen))  # though one may be E
+                item = Document.from_sentence(item, self.scheme, are_plain)
+            yield item
+        if check and not self.scheme and schemes.may_be_io(seen):
+            advice = 'pass `scheme="IO"` if they are types of spans, or else `check=None`'
+            raise CorpusError(f"{name_of(file)}:1: the tags have an O but no prefixes; {advice}")
 
     def read_tokens(
         self,

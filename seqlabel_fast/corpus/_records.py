@@ -317,7 +317,8 @@ def _chosen_keys(reading: Reading, number: int, record: Record) -> list[str]:
         chosen = getattr(reading.options, option)
         found = [key for key in _keys(record, chosen, *patterns) if key not in keys]
         if len(found) != 1 and (found or chosen or len(keys) < reading.width):
-            got = f"got {len(found)} among {shown(found or list(record))}; see `{option}=`"
+            got = f"got {len(found)} among {shown(found or list(record))}"
+            got += f'; see `{option}=`, or for text with offsets `format="spans"`'
             raise reading.error(number, f"expected one list such as {chosen or usual!r}, {got}")
         keys += found
     return keys

@@ -218,6 +218,7 @@ def test_names_tell_gold_tags_from_predicted_ones(text):
         ("Report,,\nsentence_id,word,tag\n1,a,O\n1,b,O\n", {}, ":1: .*title"),
         ("Report,\ntokens,tags\n['a'],['O']\n['b'],['O']\n", {}, ":2: .*title"),
         ('a\tO\n"b\nc"\tO\nd\tO\n', {}, ':2: .*`format="csv"`'),
+        ("B-X a B-NP\nO b I-NP\n", {}, ":1: the tokens look like tags"),
         ("B-X a\nO b\n", {}, ":1: the tokens look like tags"),
         ("a|O\n", {}, ":1: .*`delimiter=`"),
         ("a O\n", {"tag_column": 3}, ":1: there is no column 3"),

@@ -136,6 +136,9 @@ def test_a_column_of_whole_sentences_is_refused():
     text = "id,text\n1,Mira sings\n2,Rome is big\n"
     with pytest.raises(CorpusError, match="look like sentences"):
         list(Reader().read_tokens(stream(text)))
+    with pytest.raises(CorpusError, match="`format=`"):
+        list(Reader(token_column=2).read_tokens(stream(text)))
+    assert list(Reader(token_column=2, format="csv").read_tokens(stream(text)))
 
 
 def test_choosing_the_columns_settles_the_doubts():

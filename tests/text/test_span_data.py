@@ -77,11 +77,18 @@ def found(text, spans, **options):
 
 
 RELATIONS = [{"id": 1, "label": x, "start_offset": a, "end_offset": b} for a, b, x in SPANS]
+PAIR = {"entities": SPANS}
+RASA = {
+    "text": TEXT,
+    "entities": [{"start": a, "end": b, "value": "a", "entity": x} for a, b, x in SPANS],
+}
 EXPORTS = {
     "doccano": doccano(),
     "doccano, older": lines({"data": TEXT, "labels": SPANS[::-1]}),
     "doccano, through a data frame": doccano(spans=[[0.0, 8.0, "PER"], SPANS[1]]),
     "doccano with relations": lines({"text": TEXT, "entities": RELATIONS, "relations": []}),
+    "spaCy NER Annotator": lines({"classes": ["PER"], "annotations": [[TEXT, PAIR], None]}),
+    "Rasa": json.dumps({"nlu": {"synonyms": [{"value": "a"}], "examples": [RASA]}}, indent=1),
     "Prodigy": lines(prodigy()),
     "Label Studio": json.dumps([task(annotation(), predictions=[7])]),
     "Label Studio, indented": json.dumps([task(annotation())], indent=1),
@@ -246,6 +253,27 @@ def test_a_document_holds_every_span_and_cannot_be_changed():
     [document] = Reader().read_documents(stream("in O\nOslo B-L\n"))
     assert (document.text, document.spans) == ("in Oslo", ((3, 7, "L"),))
     assert document.tokens == (((0, 2), (3, 7)),)
+
+
+def test_plain_tags_give_a_document_no_spans_and_bare_types_are_not_lost():
+    assert quoted("so G_R\n:D E\n\n@a U\n") == []
+    with pytest.raises(CorpusError, match='`scheme="IO"`'):
+        quoted("in O\nOslo place\n")
+    assert quoted("in O\nOslo place\n", scheme="IO") == ["Oslo"]
+
+
+def test_each_of_dataturks_points_is_a_span():
+    points = [{"start": x, "end": x + 1, "text": "Bo"} for x in (0, 4)]
+    record = {"content": "Bo, Bo", "annotation": [{"label": ["X"], "points": points}]}
+    assert quoted(lines(record)) == ["Bo", "Bo"]
+
+
+def test_records_below_several_keys_are_refused():
+    splits = {x: [{"text": TEXT, "label": SPANS}] for x in ("train", "test")}
+    with pytest.raises(CorpusError, match="'train', 'test'"):
+        read(lines(splits))
+    with pytest.raises(CorpusError, match=":2: expected a list of records in 'train'"):
+        read(lines(*({key: x} for key, x in splits.items())))
 
 
 def test_only_a_texts_first_sentence_is_written_with_its_keys():
