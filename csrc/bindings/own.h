@@ -20,7 +20,7 @@ inline uint64_t key_of(std::string_view name) {
     uint8_t size;  // 0 while it is empty
     char name[55];
   };
-  constexpr size_t kSlots = 1 << 13;  // half a megabyte
+  constexpr size_t kSlots = 1 << 14;  // a megabyte
   static Slot slots[kSlots];
   if (name.empty() || name.size() > sizeof(Slot::name)) return blake2b::digest(name);
   Slot& slot = slots[std::hash<std::string_view>{}(name) % kSlots];

@@ -390,5 +390,5 @@ def _checked(texts: Iterable[Any]) -> Iterator[str]:
 
 
 def _as_block(sentences: list[tuple[list[str], list[Entries]]]) -> Block:
-    words, features = zip(*sentences, strict=True) if sentences else ((), ())
-    return Block(np.array(list(map(len, words)), np.int64), list(words), features)
+    words = [words for words, _ in sentences]
+    return Block(np.array(list(map(len, words)), np.int64), words, [x for _, x in sentences])

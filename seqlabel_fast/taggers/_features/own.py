@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Real
 from typing import Any, NamedTuple, cast
 
@@ -68,7 +68,7 @@ def words_and_features(sentence: Any, name: str) -> tuple[list[str], list[Entrie
     if not (isinstance(sentence, list) and sentence and isinstance(sentence[0], dict)):
         return string_list(sentence, name), []
     try:
-        "".join(words := [dict.get(token, WORD, "") for token in sentence])
+        "".join(words := list(map(dict.get, sentence, repeat(WORD), repeat(""))))
     except TypeError:
         odd = (
             x for x in sentence if not (isinstance(x, dict) and isinstance(x.get(WORD, ""), str))
