@@ -1,6 +1,5 @@
 """Cuts raw text into sentences and tokens, as a training corpus was cut. It never imports torch."""
 
-from seqlabel_fast.schemes import tags_of as tags_of
 from seqlabel_fast.segmentation._cutter import Cuts as Cuts
 from seqlabel_fast.segmentation._cutter import Offsets as Offsets
 from seqlabel_fast.segmentation._cutter import Splitter as Splitter

@@ -45,6 +45,7 @@ def running_on(segmenter: Segmenter, tokens: Corpus, tags: Corpus) -> Segmenter:
     """With no sentence ending at the stops that a corpus has inside its own, as in ``Fig . 2``."""
     pieces, sentences, spans, at = list[str](), [], [], 0
     for row, marks in zip(tokens, tags, strict=True):
+        row = [*row, "."] if row[-1].isalnum() else row  # as it would end among other sentences
         pieces += (spaced := [a + " " * (b not in _CLOSING) for a, b in pairwise([*row, " "])])
         *starts, at = accumulate(map(len, spaced), initial=at)
         sentences.append((starts[0], at - 1, ""))

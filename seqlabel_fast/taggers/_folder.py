@@ -24,7 +24,7 @@ from seqlabel_fast import __version__, schemes
 from ._spec import MAX_LABELS, MODELS, Spec, architecture_of
 from ._weights import Weights
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "tagger.json"
 METRICS = "metrics.jsonl"
 UNFINISHED = ".seqlabel-run"  # a folder, which goes when the run ends

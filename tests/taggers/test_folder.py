@@ -57,7 +57,7 @@ def test_a_manifest_saved_by_a_windows_editor_still_loads(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 4, "labels": None}, "has format 4, but .* up to 3; upgrade"),
+        ({"format": 5, "labels": None}, "has format 5, but .* up to 4; upgrade"),
         ({"temperature": 0}, "no temperature"),
         ({"temperature": "2"}, "no temperature"),
         ({"temperature": 2}, "no longer agrees"),

@@ -204,6 +204,13 @@ def test_no_sentence_ends_at_a_stop_that_a_corpus_has_inside_its_sentences():
     assert running_on(Segmenter(), rows[:2], [["NOUN"] * 6] * 2) == Segmenter()
 
 
+def test_a_corpus_with_no_final_stops_does_not_teach_that_no_sentence_ends():
+    rows = [["call", x, ".", "Li", "now"] for x in ("Fr", "Hr", "Pr", "Capt", "Sgt")]
+    rows += [["Play", "some", "jazz"]] * 20
+    segmenter = running_on(Segmenter(), rows, [["O"] * len(x) for x in rows])
+    assert len(segmenter.split("Call Hr. Weiss now. Play jazz. Stop")) == 3
+
+
 def test_a_model_of_korean_morphemes_finds_entities_inside_words():
     tokens = ["한석규", "는", "사진", "을", "찍", "었다"]
     tagger = trained([(tokens, ["B-X", *"OOOOO"])] * 12)

@@ -20,7 +20,7 @@ STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/tag
 
 def test_a_model_of_each_format_is_stored():
     names = ["format-1-bilstm-crf", "format-1-rnn", "format-2-features", "format-3-crf"]
-    assert [x.name for x in STORED] == names
+    assert [x.name for x in STORED] == [*names, "format-4-crf"]
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
@@ -50,6 +50,11 @@ def test_a_tagger_pickles_as_its_folder_with_the_segmenter_that_it_has(folder):
     )
     assert (copy.predict(tokens), copy.segmenter) == (tagger.predict(tokens), tagger.segmenter)
     assert copy._model.spec.is_from_0_1 == tagger._model.spec.is_from_0_1
+
+
+def test_a_stored_model_keeps_its_rules_for_sentences():
+    (found,) = Tagger.load(STORED[0].with_name("format-4-crf")).annotate(["See Eqn. 7."])
+    assert [x.text for x in found.entities] == ["Eqn. 7"]
 
 
 def test_a_stored_pickle_opens():

@@ -17,7 +17,6 @@ from seqlabel_fast.segmentation import (
     into_characters,
     reaching,
     running_on,
-    tags_of,
 )
 
 from .._features import Entries, Features, features_of
@@ -108,7 +107,7 @@ class Corpus(NamedTuple):
 def _in_bio(document: Document, sentences: list[list[tuple[int, int]]]) -> Iterator[Example]:
     offsets = list(chain(*sentences))
     words = [document.text[start:end] for start, end in offsets]
-    tags, ends = tags_of(offsets, document.flat("longest").spans), [end for _, end in offsets]
+    tags, ends = schemes.tags_of(offsets, document.flat("longest").spans), [x[1] for x in offsets]
     gold: list[Openings] = [()] * len(offsets)
     for start, end, type_ in document.spans if offsets else ():
         first, stop = min(bisect_right(ends, start), len(ends) - 1), bisect_right(ends, end)
