@@ -33,10 +33,10 @@ def loss_from(rows: Rows, logs: Tensor) -> tuple[Tensor, Tensor]:
     bad, tags = find_bad_tags(rows.tags, counted, num_tags), rows.tags.clamp(0, num_tags - 1)
     weight = logs.new_ones(num_tags) if rows.weight is None else rows.weight.to(logs.dtype)
     weights = weight[tags].where(counted, 0)
-    gains = weights * logs.gather(-1, tags[..., None]).squeeze(-1)
+    losses = -weights.masked_fill(bad, torch.nan) * logs.gather(-1, tags[..., None]).squeeze(-1)
     if smoothing > 0:
-        gains = (1 - smoothing) * gains + smoothing / num_tags * (weight * logs).sum(-1)
-    losses = (gains * torch.where(bad, torch.nan, -1)).where(counted, 0)
+        losses = (1 - smoothing) * losses - smoothing / num_tags * (weight * logs).sum(-1)
+    losses = losses.where(counted, 0)
     by = divisor(rows.reduction, weights.sum(), 0 if rows.reduction == "mean" else torch.inf)
     return losses if rows.reduction == "none" else losses.sum() * (1 / by), by
 
