@@ -123,8 +123,8 @@ def _steps_of(lattice: Lattice) -> list[Tensor]:
 def posterior_of(lattice: Lattice) -> Posterior:
     offsets, steps = peak(lattice.emissions), _steps_of(lattice)
     centred, offset = lattice.emissions - offsets, offsets.sum(1)
-    beta, emissions = lattice.ends.expand(centred.shape[0], -1), centred.unbind(1)
-    counted = lattice.counted[:, :, None].unbind(1)
+    beta = lattice.ends.where(lattice.counted.any(1, keepdim=True), 0)
+    emissions, counted = centred.unbind(1), lattice.counted[:, :, None].unbind(1)
     ahead: list[Tensor] = []
     totals: list[Tensor] = []
     for t in range(len(emissions) - 1, -1, -1):

@@ -4,13 +4,13 @@ To hand it PyTorch's own layer would be shorter, but `torch.jit.script` writes w
 into the user's model.
 """
 
-from typing import Any, Union
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-Hx = Union[Tensor, tuple[Tensor, Tensor], None]  # noqa: UP007
+Hx = Tensor | tuple[Tensor, Tensor] | None
 
 _FORMS = ["_script_padded", "_script_packed"]
 

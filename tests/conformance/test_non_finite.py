@@ -227,3 +227,10 @@ def test_nan_transitions_spare_the_single_tokens_of_a_mixed_batch(backend, query
     spoiled = clean.edit("transitions", (1, 2), nan)
     actual, expected = (differentiate(query, p.to(backend.device)) for p in (spoiled, clean))
     torch.testing.assert_close(*(x.gradients["emissions"][0] for x in (actual, expected)))
+
+
+@pytest.mark.parametrize("query", ["loss", "log_partition", "marginals", "entropy"])
+def test_empty_sequences_have_no_gradient_whatever_their_ends(backend, query):
+    problem = seeded(2, 3, 4, mask="full").edit("mask", ..., False).edit("end", 1, torch.inf)
+    gradients = differentiate(query, problem.to(backend.device)).gradients
+    assert not any(gradient.any() for gradient in gradients.values())
