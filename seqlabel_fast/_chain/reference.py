@@ -107,8 +107,8 @@ def _for_sums(chain: Chain, counted: Tensor | None = None) -> Lattice:
     """With zeros for the transitions that no sequence can take."""
     emissions, steps, ends, counted, dtype = for_all_paths(lattice_of(chain, counted))
     is_used = follows(counted).sum_to_size(steps.shape[:2])[:, :, None, None] > 0
-    steps = torch.cat([steps[:, :, :-1].where(is_used, 0), steps[:, :, -1:]], 2)
-    return Lattice(emissions, steps, ends, counted, dtype)
+    onward, starts = steps[:, :, :-1].where(is_used, 0), steps[:, :, -1:].where(counted.any(), 0)
+    return Lattice(emissions, torch.cat([onward, starts], 2), ends, counted, dtype)
 
 
 def _stack(values: list[Tensor], like: Tensor, dim: int = 1) -> Tensor:

@@ -230,7 +230,8 @@ def test_nan_transitions_spare_the_single_tokens_of_a_mixed_batch(backend, query
 
 
 @pytest.mark.parametrize("query", ["loss", "log_partition", "marginals", "entropy"])
-def test_empty_sequences_have_no_gradient_whatever_their_ends(backend, query):
-    problem = seeded(2, 3, 4, mask="full").edit("mask", ..., False).edit("end", 1, torch.inf)
+@pytest.mark.parametrize("edge", ["start", "end"])
+def test_empty_sequences_have_no_gradient_whatever_their_ends(backend, query, edge):
+    problem = seeded(2, 3, 4, mask="full").edit("mask", ..., False).edit(edge, 1, torch.inf)
     gradients = differentiate(query, problem.to(backend.device)).gradients
     assert not any(gradient.any() for gradient in gradients.values())
