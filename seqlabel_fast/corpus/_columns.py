@@ -215,17 +215,18 @@ class Columns:
         lines: list[int] = []
         rows: list[list[str]] = []
         width, header, breaks, last = self.width, self.header, self.breaks, dict[int, str]()
-        # A table has no blank lines, so one of words may have a row with no word in their place.
-        has_words = mostly(x[1:] for x in self.columns[self.token])
-        gap = (
-            ["", "O"]
-            if self.splitter.quoted and has_words and all(x for _, x, _ in self.reading.head)
-            else None
+        # In a table of words with no blank lines, a row with no word stands for one.
+        blanks = (n for n, line, _ in self.reading.head if not line.strip(" ,;"))
+        is_solid = self.splitter.quoted and not any(
+            self.rows[0][0] < n < self.rows[-1][0] for n in blanks
+        )
+        gaps = [["", "O"], ["", " O"]] * (
+            is_solid and mostly(x[1:] for x in self.columns[self.token])
         )
         for number, line, fields in self.splitter.rows(self.reading.lines, self.reading):
             if len(fields) != width or line[:1] in _ODD_STARTS or fields == header:
                 is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
-                is_mark = (is_mark and line[:2] != " -") or fields == gap
+                is_mark = (is_mark and line[:2] != " -") or fields in gaps
                 if is_mark or not fields or BOUNDARY.match(line):
                     if rows and self.ends_at_blanks:
                         yield lines, rows

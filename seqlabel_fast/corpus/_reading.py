@@ -29,7 +29,7 @@ PATTERN_LINES = 5  # fewer may be alike by chance, as in their number of words
 # A blank line, a closing element, BERT's marks as their own tags, or CoNLL's. -X- is also what
 # exports put in the second column. Between tabs, a space makes a mark a token.
 BOUNDARY = re.compile(
-    r"(</\w+>)?[ \t]*$|(\[(CLS|SEP)\])([ \t,]\2)+$"
+    r"(</\w+>)?[ \t]*$|(\[(CLS|SEP)\])([ \t,]+\2)+[ \t,]*$"
     r'|(?! "?-[^\t]*\t)([ \t]*"?-DOCSTART-|"?-X-)(?=[ \t,;|"]|$)'
 )
 ELEMENT = re.compile(r"<\w[^<>]*>[ \t]*")  # which opens a sentence or a text
