@@ -184,14 +184,14 @@ def _describe(bad: Tensor, tags: Tensor, num_tags: int) -> str:
     )
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """At the first line outside this package and `nn.Module.__call__`."""
     level = 1
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if not frame.f_globals.get("__name__", "").startswith(("seqlabel_fast.", "torch.nn.")):
             break
         level += 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def fill_if_missing(module: nn.Module, name: str, value: object, bound: float) -> None:

@@ -1,4 +1,4 @@
-"""The loss's and Viterbi's kernels again, in tuned PyTorch, for a device that has none.
+"""The most used kernels again, in tuned PyTorch, for a device that has none.
 
 This module stands in for a backend of the extension, so its `crf_` functions take the arguments
 that csrc/operations.h describes. They take a few operations a step, and keep no (B, T, K, K)
@@ -50,6 +50,17 @@ class Batch:
         """From (T, B, ...) back to (B, T, ...)."""
         out[self.rows, self.order] = values.to(out.dtype)
 
+    def both_ways(self, values: Tensor) -> Tensor:
+        """(2, T, B, K): as they are, and with each sequence reversed."""
+        return torch.stack((values, values[self.mirrored, self.rows]))
+
+    def store(self, emissions: Tensor, transitions: Tensor, gradients: Gradients) -> None:
+        """All four gradients, from those of the (T, B, K) emissions and of the transitions."""
+        self.spread(emissions, gradients[0])
+        found = transitions, emissions[0].sum(0), emissions[self.last].sum(0)
+        for gradient, value in zip(gradients[1:], found, strict=True):
+            gradient.copy_(value)
+
     def offsets(self) -> Tensor:
         """What the peaks add to every path of each sequence."""
         emitted, step, edges = self.peaks
@@ -79,34 +90,53 @@ class Sweeps:
     """
 
     def __init__(self, batch: Batch) -> None:
-        emissions, self.is_padding = batch.emissions, batch.is_padding[..., None]
-        floor, self.matrix = torch.finfo(emissions.dtype).tiny ** 0.9, batch.transitions.exp()
-        matrices = torch.stack((self.matrix, self.matrix.T))
-        vectors = torch.stack((emissions, emissions[batch.mirrored, batch.rows])).exp_()
-        totals = vectors.new_empty(*vectors.shape[:3], 1)
+        self.batch, self.is_padding = batch, batch.is_padding[..., None]
+        floor, matrix = torch.finfo(batch.emissions.dtype).tiny ** 0.9, batch.transitions.exp()
+        self.matrices = torch.stack((matrix, matrix.T))
+        self.vectors = vectors = batch.both_ways(batch.emissions).exp_()
+        self.totals = totals = vectors.new_empty(*vectors.shape[:3], 1)
         incoming, floors = vectors.new_ones(vectors[:, 0].shape), vectors.new_full((), floor)
         for vector, total in zip(vectors.unbind(1), totals.unbind(1), strict=True):
             torch.addcmul(floors, incoming, vector, out=vector)
             torch.sum(vector, 2, keepdim=True, out=total)
-            torch.bmm(vector.div_(total), matrices, out=incoming)
+            torch.bmm(vector.div_(total), self.matrices, out=incoming)
 
-        self.behind, self.ahead = vectors[0], vectors[1, batch.mirrored[1:], batch.rows]
-        joint = torch.empty_like(self.behind)
-        torch.matmul(self.ahead, matrices[1], out=joint[:-1])  # `out` also keeps autocast away
-        joint[batch.last] = 1
-        self.overlaps = joint.mul_(self.behind).sum(2, keepdim=True)
+        self.ahead, self.backward = self._aligned(vectors[1], at_the_end=1)
+        joint = self.backward * vectors[0]
+        self.overlaps = joint.sum(2, keepdim=True)
         if not ((self.overlaps * totals[0] >= floor**0.5) | self.is_padding).all():
             raise Declined
         self.log_partition = totals[0].log().masked_fill_(self.is_padding, 0).sum((0, 2))
         self.marginals = joint.div_(self.overlaps).masked_fill_(self.is_padding, 0)
         torch.threshold_(self.marginals, floor**0.5, 0)  # takes off all that the floor has added
 
-    def expected_counts(self, weights: Tensor) -> Tensor:
-        """The (K, K) sum of each transition's expected count, with a weight for each sequence."""
-        sides = self.behind[:-1] * (weights[:, None] / self.overlaps[:-1]), self.ahead
+    def counts(self, behind: Tensor, ahead: Tensor, weights: Tensor | float = 1) -> Tensor:
+        """Of each transition between such vectors, (K, K), with a weight for each sequence."""
+        sides = behind[:-1] * (weights / self.overlaps[:-1]), ahead
         before, after = (x.masked_fill_(self.is_padding[1:], 0).flatten(0, 1) for x in sides)
-        pairs = torch.mm(before.T, after, out=torch.empty_like(self.matrix))
-        return pairs.mul_(self.matrix.nan_to_num(0))  # no sequence has taken a NaN
+        pairs = torch.mm(before.T, after, out=torch.empty_like(self.matrices[0]))
+        return pairs.mul_(self.matrices[0].nan_to_num(0))  # no sequence has taken a NaN
+
+    def covariances(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The derivatives of the expected counts as the emissions move along (T, B, K) values."""
+        values = values - (values * self.marginals).sum(2, keepdim=True)
+        gains = self.batch.both_ways(self.batch.emissions).exp_().div_(self.totals)
+        slopes = self.batch.both_ways(values).mul_(self.vectors)
+        incoming, behind = torch.zeros_like(slopes[:, 0]), self.vectors[0]
+        for slope, gain in zip(slopes.unbind(1), gains.unbind(1), strict=True):
+            torch.bmm(slope.addcmul_(incoming, gain), self.matrices, out=incoming)
+        ahead, backward = self._aligned(slopes[1], at_the_end=0)
+        emissions = backward.mul_(behind).addcmul_(slopes[0], self.backward).div_(self.overlaps)
+        transitions = self.counts(slopes[0], self.ahead) + self.counts(behind, ahead)
+        return emissions.masked_fill_(self.is_padding, 0), transitions
+
+    def _aligned(self, reversed_vectors: Tensor, at_the_end: int) -> tuple[Tensor, Tensor]:
+        """For each position, the backward sweep's vector at the next one, and that moved back."""
+        ahead = reversed_vectors[self.batch.mirrored[1:], self.batch.rows]
+        backward = torch.empty_like(reversed_vectors)
+        torch.matmul(ahead, self.matrices[1], out=backward[:-1])  # `out` also keeps autocast away
+        backward[self.batch.last] = at_the_end
+        return ahead, backward
 
 
 def crf_loss(
@@ -131,22 +161,24 @@ def crf_loss(
     factor = sign / divisor_of(counted, reduction, values.dtype)
     if result is not None:
         result.copy_(factor * (values if reduction == "none" else values.sum()))
-    if gradients is None:
-        return
-    of_emissions, *of_parameters = gradients
-    emissions = sweeps.marginals
-    if of_parameters:  # or else only the marginals are wanted
+    if gradients is not None and len(gradients) == 1:
+        batch.spread(sweeps.marginals, *gradients)
+    elif gradients is not None:
         shares = factor.expand_as(values) * (1 if upstream is None else upstream)
-        shares.masked_fill_(values == torch.inf, 0)
-        weights = shares.masked_fill(batch.is_padding, 0)
-        emissions, transitions = emissions.mul_(weights[..., None]), sweeps.expected_counts(shares)
+        weights = shares.masked_fill_(values == torch.inf, 0).masked_fill(batch.is_padding, 0)
+        emissions = sweeps.marginals.mul_(weights[..., None])
+        transitions = sweeps.counts(sweeps.vectors[0], sweeps.ahead, shares[:, None])
         if tags is not None:
             emissions.scatter_add_(2, gold[..., None], -weights[..., None])
             transitions.index_put_((gold[:-1], gold[1:]), -weights[1:], accumulate=True)
-        found = transitions, emissions[0].sum(0), emissions[batch.last].sum(0)
-        for gradient, value in zip(of_parameters, found, strict=True):
-            gradient.copy_(value)
-    batch.spread(emissions, of_emissions)
+        batch.store(emissions, transitions, gradients)
+
+
+def crf_expectation(
+    chain: Chain, gains: Tensor, pairs: None, upstream: None, result: None, gradients: Gradients
+) -> None:
+    sweeps = Sweeps(batch := Batch(chain, counted_in(chain)))
+    batch.store(*sweeps.covariances(gains[batch.rows, batch.order]), gradients)
 
 
 def rescale(factor: Tensor, gradients: Gradients) -> None:
@@ -197,8 +229,5 @@ def _best_paths(batch: Batch) -> tuple[Any, Any]:
     return path[:-1] * (is_counted & np.isfinite(best)), best
 
 
-def _decline(*_: object) -> None:
-    raise Declined
-
-
-crf_expectation = crf_paths_backward = _decline  # the gradients of marginals and of best scores
+def crf_paths_backward(*_: object) -> None:
+    raise Declined  # the reference needs no recursion for the gradient of a given path

@@ -1,8 +1,8 @@
 """Which kernels serve which device, and whether a call may go straight to them."""
 
+import ctypes
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache, wraps
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._inputs import warn
 from .._torch import ALLOWS_KERNELS, P, R, is_transformed, library_file, needs_dispatcher
 from .table import ANY, FALLBACK, REFERENCE, REGISTERED, Kernels, Way, ways_of
 
@@ -33,8 +34,6 @@ def _load_extension() -> tuple[Any, str]:
         return None, _NO_EXTENSION
     if not ALLOWS_KERNELS:
         return None, _NEW_TORCH.format("names that they need have gone")
-    import ctypes
-
     try:
         library = ctypes.CDLL(library_file())
         functions = (library.torch_parallel_for, library.torch_get_num_threads)
@@ -99,12 +98,8 @@ def kernels_for(tensor: Tensor, row: str = ANY) -> Kernels | Way:
     if own is FALLBACK and _forced != name and device.type not in _warned:
         _warned.add(device.type)
         place = f"{device} (ROCm)" if device.type == "cuda" and torch.version.hip else device
-        warnings.warn(
-            f"seqlabel_fast runs its fallback, in pure PyTorch, on {place}, and not its "
-            f"faster kernels, because {_offer(device)[1]}.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        fact = f"seqlabel_fast runs its fallback, in pure PyTorch, on {place}"
+        warn(f"{fact}, and not its faster kernels, because {_offer(device)[1]}.", RuntimeWarning)
     return ways[row]
 
 

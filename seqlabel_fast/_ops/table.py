@@ -48,7 +48,7 @@ TABLE = {
     "crf_weighted_loss": Row(ONE_MATRIX, ONE_MATRIX, NONE),
     "crf_partial_loss": Row(ALL, ALL, NONE),
     "crf_log_partition": Row(ALL, ALL, ONE_MATRIX),
-    "crf_marginals": Row(ALL, ALL, FORWARD),
+    "crf_marginals": Row(ALL, ALL, ONE_MATRIX),
     "crf_pair_marginals": Row(ALL, ALL, NONE),
     "crf_entropy": Row(ALL, ALL, NONE),
     "crf_kl_divergence": Row(ALL, ALL, NONE),
