@@ -1,7 +1,7 @@
 """`seqlabel annotate`."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from seqlabel_fast.cli import _bulk, _views
 from seqlabel_fast.cli._model import CRF_OVER, MODEL, MODEL_LABELS, MODEL_SCHEME, open_tagger
 from seqlabel_fast.cli._options import DEVICE, OUTPUT, argument, flag, option
-from seqlabel_fast.cli._output import open_output, refuse_same_file
+from seqlabel_fast.cli._output import open_output, refuse_same_file, uninterrupted
 from seqlabel_fast.corpus import TEXT_FORMATS, Reader, files_behind, format_of, name_of, read_texts
 from seqlabel_fast.scoring import display
 
@@ -17,7 +17,7 @@ from seqlabel_fast.scoring import display
 def annotate(
     model: str = MODEL,
     file: str = argument(
-        "FILE", "A text on each line, or JSON, CSV or Parquet records; - is standard input.", "-"
+        "FILE", "A text a line, records, or any file of span data; - is standard input.", "-"
     ),
     output: Path | None = OUTPUT,
     as_json: bool = flag("--json", "Write JSON Lines, as to any file or pipe."),
@@ -57,7 +57,11 @@ def annotate(
     show: Callable[..., None] = view.as_json
 
     def render(chunk: _bulk.Chunk, write: _views.Write) -> None:
-        show(chunk.records, tagger.annotate(chunk.texts, recall=recall), write)
+        found = tagger.annotate(chunk.texts, recall=recall)
+        # gzip is written in Python, where a signal would leave the partial file corrupt.
+        with uninterrupted() if output and output.suffix == ".gz" else nullcontext():
+            show(chunk.records, found, write)
+            stream.flush()
 
     texts = read_texts(file, format, encoding, text_key)
     with closing(_bulk.in_chunks(texts, is_stdin=file == "-")) as rest:

@@ -26,8 +26,7 @@ def convert(
 ) -> None:
     """Rewrite a file's tags in another scheme, or repair them in their own.
 
-    Text with character spans becomes columns. So does any file become what the name of --output
-    asks for: .csv or .jsonl.
+    Text with character spans becomes columns, unless --output is named .csv or .jsonl.
     """
     to, scheme = schemes.scheme_name(to), scheme and schemes.scheme_name(scheme)
     if is_stream(output):  # any other may be the input, since it is replaced in one step

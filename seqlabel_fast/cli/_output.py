@@ -9,7 +9,7 @@ import signal
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import TextIO
@@ -39,6 +39,20 @@ def open_output(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     return nullcontext(sys.stdout)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect after it."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        with suppress(ValueError):  # outside the main thread
+            for number in signal.SIGINT, signal.SIGTERM:
+                handler = signal.signal(number, lambda x, _: received.append(x))
+                stack.callback(signal.signal, number, handler)
+        yield
+    if received:
+        signal.raise_signal(received[0])
 
 
 def is_stream(output: Path | None) -> bool:

@@ -19,7 +19,7 @@ _tuning = partial(option, rich_help_panel="Training")
 @with_reader
 def train(
     reader: Reader,
-    file: list[str] = argument("TRAIN...", "Labelled files; - is standard input."),
+    file: list[str] = argument("TRAIN", "Labelled files; - is standard input."),
     out: Path = option("DIR", "The folder to keep the model in.", ...),
     dev: str | None = option("FILE", "To choose the best epoch by; else a tenth of TRAIN."),
     model: str | None = option("NAME", _MODELS),

@@ -45,7 +45,9 @@ def span_records(
     text_key = _text_key(first, options.token_column)
     keys = {x for y in head for x in y if y[x] in ([], {}) and _USUAL.fullmatch(str(x))}
     keys = keys.union(*map(span_keys, head))
-    ours = "entities" if any(map(_has_confidences, head)) else None  # the key of our predictions
+    # Predictions with no tokens may begin with no entity, and the gold must not pass for them.
+    is_idle = all(x.get("entities") == [] for x in head) and len(keys) > 1
+    ours = "entities" if is_idle or any(map(_has_confidences, head)) else None
     predicted = ours or min((x for x in keys if str(x).startswith("pred")), default=None)
     if need is Need.PREDICTIONS and options.predicted_column:
         predicted = key_of(first, options.predicted_column)
@@ -58,7 +60,8 @@ def span_records(
         raise reading.refusal("got text with no tokens; tag it with `seqlabel annotate`")
     if not (any(chosen in x for x in head) if chosen else has_gold):
         cause = f"expected a list of spans such as {chosen or 'label'!r}, got the keys"
-        raise reading.refusal(f"{cause} {shown(list(first))}; choose it with `tag_column=`")
+        advice = ", or give the gold file first" * (need is Need.PREDICTIONS)
+        raise reading.refusal(f"{cause} {shown(list(first))}; choose it with `tag_column=`{advice}")
     if need is Need.PREDICTIONS and not any(predicted in x for x in head):
         raise reading.refusal("there are no predictions; give two files, or `predicted_column=`")
 
@@ -68,6 +71,8 @@ def span_records(
         for _, group in groupby(records, lambda x: x[2].get("id", x) if _is_task(x[2]) else x):
             (place, number, record), *_ = versions = list(group)
             seen |= {x for *_, y in versions if not chosen for x in span_keys(y)} - {predicted}
+            if is_idle and not chosen and record.get("entities") and not _has_confidences(record):
+                seen |= keys  # since they are not ours after all
             if len(seen) > 1:
                 cause = f"expected one list of spans, got {shown(sorted(seen))}"
                 raise CorpusError(f"{place}: {cause}; choose it with `tag_column=`")
@@ -149,10 +154,14 @@ def label_studio(reading: Reading, head: list[Record], tasks: Placed) -> Iterato
 
 def format_of(first: Record, reading: Reading) -> str | None:
     """That of span data which begins with this record, if it is span data."""
-    if isinstance(first.get("data"), dict) and _TASK_KEYS & first.keys():
+    if is_full_task(first):
         return "label-studio"
     has_text = holds_text(first) or type(first.get(str(reading.options.token_column))) is str
     return "spans" if has_text or span_keys(first) else None
+
+
+def is_full_task(record: Record) -> bool:
+    return isinstance(record.get("data"), dict) and not _TASK_KEYS.isdisjoint(record)
 
 
 def holds_text(record: Record) -> bool:

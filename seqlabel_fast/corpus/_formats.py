@@ -16,14 +16,10 @@ Format = Callable[[Reading], Items]
 
 
 def _by_shape(reading: Reading, items: _records.Items) -> Items:
+    first, items = _records.ahead(unwrapped(reading, items), 1)
     format, layout = reading.options.format, reading.layout
-    first, items = _records.ahead(items, 1)
     if not first or isinstance(item := first[0][1], Document):
         return _annotations.documents(reading, ((f"{reading.name}:{n}", n, x) for n, x in items))
-    if len(paths := list(_paths_to_records(reading, item))) == 1:
-        reading.layout = "array"
-        inner = ((n, x) for n, outer in items for x in _below(reading, n, outer, paths[0]) if x)
-        return _by_shape(reading, inner)
     records: _records.Items = ((n, _records.as_record(reading, n, x)) for n, x in items)
     records = _records.with_lists(records) if layout == "table" else records
     # An array is in memory anyway. It may be all on one line, so its records go by number too.
@@ -41,6 +37,21 @@ def _by_shape(reading: Reading, items: _records.Items) -> Items:
     return _records.token_records(reading, records)
 
 
+def unwrapped(reading: Reading, items: _records.Items) -> _records.Items:
+    """Objects that only wrap one list of records, as the first does, stand for those."""
+    first, items = _records.ahead(items, 1)
+    if len(paths := [x for _, item in first for x in _paths_to_records(reading, item)]) != 1:
+        yield from items
+        return
+    reading.layout = "array"
+    for number, item in items:
+        for key in paths[0]:
+            item = item.get(key) if isinstance(item, dict) else None
+        if not isinstance(item, list):
+            raise reading.error(number, f"expected a list of records in {shown(key)}")
+        yield from ((number, x) for x in item if x)
+
+
 def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[list[str]]:
     """The keys that lead to each list of records, in an object that is not one itself."""
 
@@ -50,19 +61,12 @@ def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[l
         has_spans = isinstance(x, dict) and _annotations.holds_text(x) and _annotations.span_keys(x)
         return bool(has_spans) or (isinstance(x, dict) and _records.holds_tokens(reading, x))
 
-    if depth and isinstance(item, dict) and not (_annotations.holds_text(item) or is_record(item)):
+    is_outer = isinstance(item, dict) and reading.options.token_column not in item
+    if depth and is_outer and not (_annotations.holds_text(item) or is_record(item)):
         for key, value in item.items():
             if isinstance(value, list) and any(map(is_record, value)):
                 yield [key]
             yield from ([key, *keys] for keys in _paths_to_records(reading, value, depth - 1))
-
-
-def _below(reading: Reading, number: int, item: Any, keys: list[str]) -> list[Any]:
-    for key in keys:
-        item = item.get(key) if isinstance(item, dict) else None
-    if not isinstance(item, list):
-        raise reading.error(number, f"expected a list of records in {shown(keys[-1])}")
-    return item
 
 
 def _json(reading: Reading) -> Items:

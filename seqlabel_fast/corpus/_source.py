@@ -104,7 +104,7 @@ class Source:
                     raw = self._long_line(text, raw, number)
                 line = raw.rstrip("\r\n")
                 if "\0" in line:
-                    raise self._not_text(number, "a NUL character")
+                    raise self._not_text(number, "a NUL character", "remove it, or ")
                 if line[:1] == "\ufeff" and (number == 1 or _INNER_BOM.match(line)):
                     line = line[1:]
                 if seen is not None:
@@ -127,8 +127,8 @@ class Source:
             raise self.error(number, "the line is over the limit of 16 MB")
         return line
 
-    def _not_text(self, number: int, found: str) -> CorpusError:
-        advice = "name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
+    def _not_text(self, number: int, found: str, cure: str = "") -> CorpusError:
+        advice = f"{cure}name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
         return self.error(number, f"expected {self.encoding} text, got {found}; {advice}")
 
 

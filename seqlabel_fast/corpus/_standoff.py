@@ -80,7 +80,8 @@ def pubtator(reading: Reading) -> Iterator[Text]:
                 draft = draft._replace(text=f"{draft.text}\n{passage[3]}")
             elif draft and is_same and (mention := _MENTION.fullmatch(line)):
                 start, end, quote, type_, _ = mention.groups()
-                draft.sides[0].append(Written(place, int(start), int(end), type_, quote))
+                if reading.need is not Need.TEXT:
+                    draft.sides[0].append(Written(place, int(start), int(end), type_, quote))
             elif line.strip(BLANKS) and not (is_same and _RELATION.fullmatch(line)):
                 cause = "expected 'ID|t|title', or below it the ID, start, end, text and type"
                 raise reading.error(number, f"{cause} between tabs, got {shown(line)}")

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import _records, _standoff
+from . import _annotations, _records, _standoff
 from ._document import Record
+from ._formats import unwrapped
 from ._names import TEXT, matching
 from ._reader import Reader
 from ._reading import Need, Reading
@@ -27,7 +28,10 @@ def read_texts(
 ) -> Iterator[RawText]:
     if format not in (None, *TEXT_FORMATS):
         raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
-    reading, key = Reading(file, Reader(encoding=encoding), Need.TEXT, None), text_key
+    reading, key = (
+        Reading(file, Reader(encoding=encoding, token_column=text_key), Need.TEXT, None),
+        text_key,
+    )
     with reading.open():
         for at, (number, item) in enumerate(_text_records(reading, format)):
             record = _records.as_record(reading, number, item)
@@ -53,7 +57,8 @@ def _text_records(reading: Reading, format: str | None) -> _records.Items:
         found = (x.document for x in _standoff.FORMATS[format](reading) if isinstance(x, Text))
         return ((x.line, {**x.record, "text": x.text}) for x in found)
     if format == "jsonl" or (format is None and _records.is_json(reading, head)):
-        return _records.json_items(reading, '; for plain text pass `format="text"`')
+        items = _records.json_items(reading, '; for plain text pass `format="text"`')
+        return ((n, x) for n, item in unwrapped(reading, items) for x in _of_json(reading, n, item))
     if format in ("csv", "tsv") and head:
         marks = re.sub(r'"[^"]*"', "", "".join(line for _, line, _ in head))
         splitter = Splitter("\t" if format == "tsv" else max(",;\t", key=marks.count), quoted=True)
@@ -64,3 +69,16 @@ def _text_records(reading: Reading, format: str | None) -> _records.Items:
         blocks = (list(lines) for has_text, lines in groups if has_text)
         return ((x[0][0], {"text": "\n".join(line for _, line, _ in x)}) for x in blocks)
     return ((number, {"text": line}) for number, line, _ in reading.lines)
+
+
+def _of_json(reading: Reading, number: int, item: Any) -> list[Any]:
+    """A string is a text, and so is each in a file's array. Of a task, only the data count."""
+    if type(item) is dict:
+        is_task = _annotations.is_full_task(item) and reading.options.token_column not in item
+        return [{"id": item.get("id"), **item["data"]} if is_task else item]
+    if type(item) is list and all(type(x) is str for x in item):
+        if reading.suffix != ".json":
+            advice = "write a string or an object a line, or name a file of one array .json"
+            raise reading.error(number, f"a list of strings may be texts or tokens; {advice}")
+        return [{"text": x} for x in item]
+    return [{"text": item} if type(item) is str else item]

@@ -88,6 +88,15 @@ def unpacked(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield Path(name)
 
 
+def segmentation_in(weights: Path) -> dict[str, Any] | None:
+    """The rules for cutting text, if this Hugging Face model is the weights of a model of ours."""
+    if not (weights / _SPEC).is_file():
+        return None
+    with suppress(ValueError, AttributeError):  # somebody else's file of that name
+        return json.loads((weights / _SPEC).read_bytes()).get("segmentation")
+    return None
+
+
 def is_weights(path: Path) -> bool:
     return bool(_WEIGHTS.fullmatch(path.name)) and path.is_dir()
 

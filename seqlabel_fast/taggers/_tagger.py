@@ -24,7 +24,7 @@ from ._features import (
     items_of,
     words_and_features,
 )
-from ._folder import MANIFEST, check_name, load_model, packed, save_model, unpacked
+from ._folder import MANIFEST, check_name, load_model, packed, save_model, segmentation_in, unpacked
 from ._results import Annotation, Arrays, Prediction
 from ._spec import Block, Emitter, Floats, Indices, Located
 from ._weights import Weights
@@ -132,6 +132,8 @@ class Tagger:
         load = partial(load_pretrained, os.fspath(name_or_folder), labels, scheme, options)
         tagger = cls.__new__(cls)
         tagger._set_model(*_on_device(load, device))
+        if rules := segmentation_in(Path(name_or_folder)):
+            tagger.segmenter = Segmenter.from_json(rules)
         return tagger
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -207,6 +207,19 @@ def test_a_failure_keeps_the_old_output_and_all_that_came_before_it(annotate, na
     assert len([*Path().iterdir()]) == 4
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_gzip_leaves_the_partial_file_whole(annotate, monkeypatch, number):
+    def signalled(file, data, write=gzip.GzipFile.write):
+        if data:
+            signal.raise_signal(number)
+        return write(file, data)
+
+    monkeypatch.setattr(gzip.GzipFile, "write", signalled)
+    assert annotate("in", "--output", "out.jsonl.gz", **{"in": "a\nb\n"}).status == 128 + number
+    with gzip.open("partial-1-out.jsonl.gz") as kept:
+        assert [json.loads(line)["text"] for line in kept] == ["a", "b"]
+
+
 def test_a_long_run_shows_its_progress(annotate, monkeypatch):
     monkeypatch.setattr(_bulk, "_FIRST_REPORT", 0)
     assert re.match(r"seqlabel: texts so far: 2, in \d+ s", annotate("in", **{"in": "a\nb"}).err)

@@ -71,6 +71,16 @@ def test_a_transformer_pickles_too(tmp_path):
         assert pickle.loads(pickle.dumps(tagger)).predict(TOKENS) == tagger.predict(TOKENS)
 
 
+def test_a_transformers_weights_cut_text_as_their_model_does(tmp_path):
+    trained = train(None, model="bert", encoder=tiny.save_encoder(tmp_path / "encoder"), epochs=1)
+    trained.segmenter = Segmenter(cut_pairs=frozenset(["0a"]))
+    trained.save(tmp_path / "model")
+    (found,) = Tagger.from_pretrained(weights_of(tmp_path / "model")).annotate(["30s"])
+    assert [x.text for x in found.tokens] == ["30", "s"]
+    with pytest.raises(TypeError, match="call its `save`"):
+        train(None, init=trained, model=None)
+
+
 def test_a_folder_of_format_1_opens_whole_with_or_without_its_spec_file(tmp_path):
     """The last release wrote a spec.json of four keys, and the stored folders are older still."""
     folder = shutil.copytree(STORED[0].with_name("format-1-rnn"), tmp_path / "model")

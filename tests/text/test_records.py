@@ -119,6 +119,16 @@ def test_raw_texts_come_from_any_records(tmp_path, name, text):
         list(read_texts(path))
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_array_of_strings_is_so_many_texts(tmp_path, indent):
+    (path := tmp_path / "a.json").write_text(
+        json.dumps(texts := ["Bo left", "", "Hi"], indent=indent)
+    )
+    assert [x.text for x in read_texts(path)] == texts
+    with pytest.raises(CorpusError, match="may be texts or tokens"):
+        list(read_texts(stream(json.dumps(texts)), "jsonl"))
+
+
 def test_columns_that_share_a_name_are_all_kept(tmp_path):
     (path := tmp_path / "a.csv").write_text("note,text,note\na,Hi,b\n")
     assert next(read_texts(path)).record == {"note": "a", "text": "Hi", "note.3": "b"}

@@ -107,6 +107,13 @@ def test_each_export_gives_tagged_sentences(name):
     assert [(x.tokens, x.tags) for x in Reader().read_tokens(stream(text))] == SENTENCES
 
 
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_export_gives_its_raw_text(name):
+    [found] = read_texts(stream(EXPORTS[name]))
+    assert found.text == TEXT
+    assert "annotations" not in found.record  # which would pass for predictions
+
+
 def test_a_text_may_have_no_spans():
     text = lines({"text": "Hi", "answer": "accept"}, {"text": ""}, prodigy())
     assert read(text) == [(["Hi"], ["O"]), *SENTENCES]
@@ -441,7 +448,7 @@ def test_the_texts_of_standard_formats_can_be_annotated_whatever_their_spans(bra
     assert [x.text for x in read_texts(path.with_suffix(".txt"))] == ["East and", "West Asia"]
     for text in "7|t|Hi\n7|a|Bo\n7\t3\t5\tBo\tPER\n", WEBANNO:
         [document] = Reader().read_documents(stream(text))
-        found = read_texts(stream(text.replace("NamedEntity", "Name")))
+        found = read_texts(stream(text.replace("NamedEntity", "Name").replace("5\tBo", "4\tBo")))
         assert [x.text for x in found] == [document.text]
 
 
@@ -478,6 +485,16 @@ def test_gold_and_predicted_spans_share_their_tokens(files):
     sentences = list(method(*map(stream, files)))
     assert entities(sentences) == [("Mira Ra o", "PER"), ("Rome", "LOC")]
     assert entities(sentences, "predicted") == [("Mira Ra", "PER"), ("Rome", "LOC")]
+
+
+@pytest.mark.parametrize("key", ["label", "input_entities"])
+def test_the_gold_beside_no_predicted_entity_is_not_taken_for_predictions(key):
+    output = lines({"text": TEXT, key: SPANS, "entities": []})
+    for files in [doccano(), output], [output]:
+        [document] = Reader().read_scored(*map(stream, files))
+        assert (len(document.spans), document.predicted) == (2, ())
+    with pytest.raises(CorpusError, match=":101: expected one list of spans"):
+        read(output * 100 + lines({"text": TEXT, key: [], "entities": SPANS}))
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def _flattened(
             if not abs(cast(float, value)) <= _LARGEST:
                 raise ValueError(
                     f"expected a finite number for the feature '{prefix}{key}' of {word!r:.60}, "
-                    f"got {value!s:.60}"
+                    f"got {value!s:.60}; the largest is {_LARGEST:g}"
                 )
             yield f"{prefix}{key}", float(value)
         elif isinstance(value, Mapping):

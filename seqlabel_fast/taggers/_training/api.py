@@ -205,6 +205,8 @@ def _initial(
 ) -> Model:
     if encoder is not None or vectors is not None:
         raise ValueError("the model of `init=` keeps its own encoder or vectors; pass neither")
+    if isinstance(init, Tagger):
+        raise TypeError("expected a model's folder as `init=`, got a Tagger; call its `save` first")
     with training_defaults(torch.device("cpu")):
         initial = load_model(Path(init))
     if model not in (None, initial.spec.name):
