@@ -138,6 +138,8 @@ def spans(tags: Sequence[str], *, strict: str | None = None) -> list[Span]:
         tags = with_prefixes(tags, strict)
     found: list[Span] = []
     for position, (previous, tag) in enumerate(pairwise(["O", *tags])):
+        if tag == "O":  # most are, and the calls below would take twice the time
+            continue
         if continues(previous, tag):
             found[-1] = Span(found[-1].type, found[-1].start, position + 1)
         elif has_prefix(tag):
