@@ -179,7 +179,7 @@ class Reader:
     ) -> Iterator[Sentence]:
         """Sentences to be tagged. Their `tags` are None unless the file has them.
 
-        `known_tags` help to tell columns parted by spaces from a sentence a line.
+        `known_tags` help to tell columns separated by spaces from a sentence a line.
 
         >>> from io import BytesIO
         >>> next(Reader().read_tokens(BytesIO(b"Ana sings well\\n"))).tokens
