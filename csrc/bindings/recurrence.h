@@ -34,13 +34,12 @@ enum {
 
 class LayerCall {
  public:
-  // With indices, the tuple's input is the table that they index.
-  LayerCall(const Kernels& kernels, const py::tuple& items, handle indices_object = py::none())
+  LayerCall(const Kernels& kernels, const py::tuple& items)
       : call(kernels), batch_first_(item(items, layer_item::kBatchFirst).cast<bool>()) {
     using namespace layer_item;
     if (!has_recurrence(kernels)) throw py::value_error("this backend has no recurrent layers");
     layer.cell = cell_of(item(items, kMode).cast<std::string_view>());
-    view_input(item(items, kInput), indices_object);
+    view_input(item(items, kInput));
     view_lengths(items);
     view_weights(items);
     layer.hidden = call.optional<3>(item(items, kHidden), "hidden", kFloat32, states());
@@ -74,18 +73,11 @@ class LayerCall {
 
   Call call;
   RecurrentLayer layer{};
-  View<2> table, indices;
 
  private:
-  void view_input(handle input, handle indices_object) {
-    indices = time_first(call.optional<2>(indices_object, "indices", kIndex, {kAnySize, kAnySize}));
-    if (indices) {
-      table = call.input<2>(input, "table", kFloat32, {kAnySize, kAnySize});
-      layer.input = {nullptr, Dtype::float32, {indices.shape[0], indices.shape[1], table.shape[1]}};
-    } else {
-      layer.input =
-          time_first(call.input<3>(input, "input", kFloat32, {kAnySize, kAnySize, kAnySize}));
-    }
+  void view_input(handle input) {
+    layer.input =
+        time_first(call.input<3>(input, "input", kFloat32, {kAnySize, kAnySize, kAnySize}));
     if (layer.input.shape[0] > kLongestAxis || layer.input.shape[1] > kLongestAxis) {
       throw py::value_error("input may have at most " + std::to_string(kLongestAxis) +
                             " positions along an axis");
@@ -134,10 +126,10 @@ class LayerCall {
   bool batch_first_;
 };
 
-inline void recurrence(const Kernels& kernels, const py::tuple& items, handle indices,
-                       handle output, handle hidden, handle cell, handle saved) {
-  LayerCall on(kernels, items, indices);
-  Recurrence forward{on.layer, on.table, on.indices};
+inline void recurrence(const Kernels& kernels, const py::tuple& items, handle output, handle hidden,
+                       handle cell, handle saved) {
+  LayerCall on(kernels, items);
+  Recurrence forward{on.layer};
   forward.output = on.time_first(on.result<3>(output, "output", on.outputs()));
   if (!forward.output) throw py::type_error("output must be a tensor");
   forward.hidden = on.result<3>(hidden, "the final hidden state", on.states());

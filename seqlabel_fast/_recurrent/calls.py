@@ -109,9 +109,9 @@ def _run_layers(
     lengths: Lengths,
 ) -> tuple[Tensor, States]:
     mode, batch_first, mask = module.mode, module.batch_first and input.ndim == 3, lengths.mask
-    is_tracked, kept = torch.is_grad_enabled(), 0  # rows, for the backward pass
-    if is_tracked := is_tracked and any(x.requires_grad for x in (*weights, input, *states)):
-        kept = input.numel() // input.shape[-1]  # a graph must serve any mask
+    tensors = *weights, input, *states
+    is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    kept = input.numel() // input.shape[-1] if is_tracked else 0  # a graph must serve any mask
     if is_tracked and kernels is not REGISTERED:
         kept = kept if mask is None else int(mask.count_nonzero())
         # The kernels keep these for their backward pass, and PyTorch's layer does not. So a program
@@ -133,7 +133,7 @@ def _run_layers(
             input, hidden, cell, _ = _ops.run(Recurrence(layer))
         else:  # routed already, and a short sentence would notice a second time
             input, hidden, cell = layer.allocate_results()
-            kernels.recurrence(layer, None, input, hidden, cell, None)
+            kernels.recurrence(layer, input, hidden, cell, None)
         finals.append((hidden, cell) if mode == "LSTM" else (hidden,))
     return input, (*map(torch.cat, zip(*finals, strict=True)),) if depth else finals[0]
 

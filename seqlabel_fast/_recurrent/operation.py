@@ -80,7 +80,7 @@ class Recurrence(Operation):
         layer = self.layer
         output, hidden, cell, saved = outputs
         optional = cell if layer.mode == "LSTM" else None, saved if layer.saved_rows else None
-        kernels.recurrence(layer, None, output, hidden, *optional)
+        kernels.recurrence(layer, output, hidden, *optional)
 
     def allocate_gradients(self) -> Gradients:
         inputs: tuple[Any, ...] = self.layer[: _WEIGHTS.stop]
