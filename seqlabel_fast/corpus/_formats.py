@@ -95,7 +95,7 @@ def _unknown(reading: Reading) -> Items:
 
 
 _FORMATS: dict[str, Format] = {
-    "brat": _standoff.brat,
+    **_standoff.FORMATS,
     "chars": _lines.text,
     "columns": Columns,
     "conllu": _conllu.conllu,
@@ -105,13 +105,11 @@ _FORMATS: dict[str, Format] = {
     "jsonl": _json,
     "label-studio": _json,
     "parquet": _parquet,
-    "pubtator": _standoff.pubtator,
     "spans": lambda reading: _detected(reading, (_parquet, _json, _table), _json),
     "tags": _lines.tags,
     "text": _lines.text,
-    "webanno": _standoff.webanno,
 }
-FORMATS = tuple(_FORMATS)
+FORMATS = tuple(sorted(_FORMATS))
 # The first that fits is taken, and columns if none does.
 _SIGNATURES: list[tuple[Callable[[Reading], object], Format]] = [
     (_records.is_parquet, _parquet),

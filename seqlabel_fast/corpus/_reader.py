@@ -160,10 +160,12 @@ class Reader:
         (Entity(start=0, end=3, type='PER'),)
         """
         alone, seen = self.read_uncut(file, check=check), set[str]()
+        are_plain = not self.scheme
         for item in alone if predicted is None else self.read_scored(file, predicted, check=check):
             if isinstance(item, Sentence):
-                seen.update(item.tags or (), item.predicted or ())
-                are_plain = not (self.scheme or schemes.marks_spans(seen))  # though one may be E
+                if new := {*(item.tags or ()), *(item.predicted or ())} - seen:
+                    seen |= new
+                    are_plain = not (self.scheme or schemes.marks_spans(seen))  # one may be E
                 item = Document.from_sentence(item, self.scheme, are_plain)
             yield item
         if check and not self.scheme and schemes.may_be_io(seen):

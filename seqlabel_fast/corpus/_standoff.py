@@ -139,11 +139,11 @@ def webanno(reading: Reading) -> Iterator[Text | Sentence]:
 
 def _webanno_feature(reading: Reading) -> tuple[int, str, str]:
     """The column of the chosen one, its layer and its name. Layers of spans come first."""
+    if reading.need is Need.TEXT:  # any will do
+        return 0, "", ""
     layers = [x.strip()[6:].rstrip("|").split("|") for _, x, _ in reading.head if x[:6] == "#T_SP="]
     features = [(x.rpartition(".")[2], name) for x, *names in layers for name in names or [""]]
     names = [".".join(x).strip(".") for x in features]
-    if reading.need is Need.TEXT:  # any will do
-        return 0, "", ""
     chosen = str(reading.options.tag_column or "").casefold()
     fitting = [x for x in names if chosen in ("", x.casefold(), *x.casefold().split("."))]
     usual = "POS.PosValue" if chosen == "pos" else "NamedEntity.value"

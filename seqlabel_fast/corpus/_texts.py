@@ -28,10 +28,8 @@ def read_texts(
 ) -> Iterator[RawText]:
     if format not in (None, *TEXT_FORMATS):
         raise ValueError(f"unknown format {format!r}: expected one of {', '.join(TEXT_FORMATS)}")
-    reading, key = (
-        Reading(file, Reader(encoding=encoding, token_column=text_key), Need.TEXT, None),
-        text_key,
-    )
+    options, key = Reader(encoding=encoding, token_column=text_key), text_key
+    reading = Reading(file, options, Need.TEXT, None)
     with reading.open():
         for at, (number, item) in enumerate(_text_records(reading, format)):
             record = _records.as_record(reading, number, item)

@@ -1,4 +1,4 @@
-"""From labelled spans to tokens: a segmenter that can reach them, and the tags that mark them."""
+"""From labelled spans to tokens: a segmenter that can reach them, and spans over characters."""
 
 from bisect import bisect_left
 from collections import Counter
