@@ -187,21 +187,29 @@ def test_meta_learning(backend):
     assert_near(actual, adapted_loss(sf.reference, in_float64(problem)), torch.float32)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("query", "dtype", "penalty"),
-    # Sines would magnify the float32 rounding of the first gradient 250 times, on any backend.
-    [("loss", torch.float64, torch.sin), ("weighted_loss", torch.float32, torch.square)],
-    ids=["float64", "float32"],
+    ("query", "dtype"), [("loss", torch.float64), ("weighted_loss", torch.float32)], ids=str
 )
-def test_the_third_derivative(backend, query, dtype, penalty):
-    def third(problem, ask):
-        problem = with_leaves(problem)
-        total, leaves = ask(query, problem).value.square().sum(), [*problem.scores.values()]
-        for _ in range(3):
-            gradients = torch.autograd.grad(total, leaves, create_graph=True)
-            total = sum(penalty(gradient).sum() for gradient in gradients)
-        return gradients
+def test_the_third_derivative(backend, query, dtype, seed):
+    """Each order is held to the bound, and the next goes on from its exact value.
 
-    problem = seeded(2, 4, 3).map(lambda scores: scores.to(dtype), *SCORES)
-    actual = third(problem.to(backend.device), ask)
-    assert_near(actual, third(in_float64(problem), ask_reference), dtype)
+    Sines magnify the rounding of one order in the next. Were it passed on, even exact results
+    rounded to float32 would miss the bound for one seed in 16.
+    """
+
+    def start(problem, ask):
+        problem = with_leaves(problem)
+        return ask(query, problem).value.square().sum(), [*problem.scores.values()]
+
+    problem = seeded(2, 4, 3, seed=seed).map(lambda scores: scores.to(dtype), *SCORES)
+    ours = start(problem.to(backend.device), ask)
+    exact = start(in_float64(problem), ask_reference)
+    for _ in range(3):
+        actual, expected = (torch.autograd.grad(*x, create_graph=True) for x in (ours, exact))
+        assert_near(actual, expected, dtype)
+        moved = (
+            x - x.detach() + y.detach().to(x.device) for x, y in zip(actual, expected, strict=True)
+        )
+        ours = sum(x.sin().sum() for x in moved), ours[1]
+        exact = sum(x.sin().sum() for x in expected), exact[1]
