@@ -161,15 +161,19 @@ class Prober:
         return None
 
     def _treats_tags_alike(self, dtype: torch.dtype | None, form: Form) -> bool:
+        passes = partial(self._passes, dtype)
         if self.job in (Job.PARTITION, Job.SUMS):  # any one gradient holds all transitions
-            return self._passes(dtype, self.whole, form, next(_all_transitions(form)))
-        subject, form = _with_few_tags(self.whole, form, self.method)
+            return passes(self.whole, form, next(_paths(form)))
+        subject, small = _with_few_tags(self.whole, form, self.method)
         if subject.num_tags > _MOST_TAGS:
             raise DoubtError(
-                f"its tags' ids are not plain attributes, and checking over {_MOST_TAGS} such tags "
-                "takes too long. Use seqlabel_fast.CRF"
+                f"its code can get at tags' ids other than by plain attributes, and checking over "
+                f"{_MOST_TAGS} such tags takes too long. Use seqlabel_fast.CRF"
             )
-        return all(self._passes(dtype, subject, form, x) for x in _all_transitions(form))
+        # The smaller copy is blind to an id past its end, so each tag is tried at full size too.
+        of_tags = _paths(form, each_transition=False) if subject.num_tags < form.num_tags else ()
+        is_alike = all(passes(subject, small, x) for x in _paths(small))
+        return is_alike and all(passes(self.whole, form, x) for x in of_tags)
 
     def _candidates(self, call: Call, first: Trial) -> Iterator[Form]:
         """Those that give the first trial's values."""
@@ -243,17 +247,17 @@ class Prober:
         return Trial(probe, crf, given, leaves, result, gradients)
 
 
-def _all_transitions(form: Form) -> Iterator[Probe]:
-    """Code can compute any tag's id, so these take each start, transition and end.
+def _paths(form: Form, each_transition: bool = True) -> Iterator[Probe]:
+    """Code can compute any tag's id, so these take each start, transition and end, or each tag.
 
-    Row i begins at tag i, and steps by 0, 1, 2 ... K. All scores are nearly equal but not zero,
-    so that adding to one shows, and so does scaling one.
+    Row i begins at tag i, and steps by 0, 1, 2 ... K, or only by 0 and 1. All scores are nearly
+    equal but not zero, so that adding to one shows, and so does scaling one.
     """
     count, level = form.num_tags, (10 * _LEAD, _LEAD / 100)
-    offsets = torch.arange(-1, count + 1).clamp_min(0).cumsum(0)
+    offsets = torch.arange(-1, count + 1 if each_transition else 2).clamp_min(0).cumsum(0)
     paths = (torch.arange(count).unsqueeze(1) + offsets) % count
     groups = paths.tensor_split(count if form.call.axis is None else -(-count // _SIDE))
-    for rows, first in itertools.product(groups, range(0, count, _SIDE)):
+    for rows, first in itertools.product(groups, range(0, len(offsets) - 2, _SIDE)):
         window = rows[:, first : first + _SIDE + 2]  # An overlap, as the first may be START.
         yield Probe("", level, level, form.job is not Job.DECODE, paths=window, allowed=1)
 
@@ -261,8 +265,8 @@ def _all_transitions(form: Form) -> Iterator[Probe]:
 def _with_few_tags(whole: Subject, form: Form, method: Method) -> tuple[Subject, Form]:
     """Both without the tags that the code cannot name, or as they are if that cannot be had.
 
-    Vetted code has no large constant. If it computes such a tag's id from the number of tags or
-    from another id, it singles out a tag of the smaller copy too.
+    Vetted code has no large constant, but could multiply a small one that a variable holds. If it
+    computes an id from the number of tags or from another id, it singles out a tag of the copy too.
     """
     tags, attributes = range(whole.num_tags), dict(whole.attributes)
     tables = [x.value for x in method.settings.values() if isinstance(x.value, dict)]
@@ -270,7 +274,7 @@ def _with_few_tags(whole: Subject, form: Form, method: Method) -> tuple[Subject,
     if is_flair := hasattr(dictionary, "get_item_for_index"):
         tables.append({dictionary.get_item_for_index(tag): tag for tag in tags})
     labels = [pair for table in tables for pair in table.items()]
-    if not all(type(tag) is int for _, tag in labels):
+    if method.holds_a_number or not all(type(tag) is int for _, tag in labels):
         return whole, form
     spelt = (tag for label, tag in labels if any(x in str(label) for x in method.strings))
     named = {*tags[:_EDGE], *tags[-_EDGE:], *method.named_tags(len(tags)), *spelt}

@@ -46,6 +46,7 @@ _TAGS = re.compile(
     r"|(tag|label)s?_?(2|to_)i\w*|(tag|label)_(dict|map)\w*)",
     re.IGNORECASE,
 )
+_BINDINGS = ("STORE_FAST", "STORE_DEREF", "UNPACK", "GET_ITER")  # give a variable what came before
 _KINDS = {
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD"), "attribute"),
     **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"), "constant"),
@@ -66,12 +67,15 @@ class Setting(NamedTuple):
 
 def _steps(code: CodeType) -> Iterator[tuple[str, Any]]:
     """The instructions with their values, in terms that hold for each version of Python."""
-    for each in dis.get_instructions(code):
+    instructions = [*dis.get_instructions(code)]
+    for each, following in zip(instructions, instructions[1:] + instructions[:1], strict=True):
         name, value = _KINDS.get(each.opname, each.opname), each.argval
         if "_FAST" in name:  # One may name two. On a cell, it only serves a nested function.
             cells = code.co_cellvars + code.co_freevars
             for variable in value if type(value) is tuple else [value]:
                 yield "cell" if variable in cells else "variable", variable
+        elif name == "constant" and following.opname.startswith(_BINDINGS):
+            yield "held", value
         elif name not in ("EXTENDED_ARG", "PUSH_NULL"):
             yield name, value
 
@@ -84,6 +88,7 @@ class Method:
         self.settings: dict[tuple[int, str], Setting] = {}
         self.strings: set[str] = set()
         self.helpers: set[str] = set()  # the other methods that it calls
+        self.holds_a_number = False  # past 1 or -1, in a variable, from which it could build any
         self._seen: set[FunctionType] = set()
         self.original = inspect.getattr_static(type(crf), name)
         # An object's own `forward` is a hook's, which goes on to call that of the class.
@@ -144,7 +149,8 @@ class Method:
         self._seen.add(function)
         if (code := function.__code__).co_freevars:
             raise DoubtError(f"{function.__name__} is decorated, or uses super() or a closure")
-        self._constant((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
+        defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+        self._constant(defaults, is_held=True)
         own = code.co_varnames[0] if crf is not None and code.co_argcount else None
         self._code(code, function.__globals__, own, crf)
 
@@ -161,8 +167,8 @@ class Method:
                 raise DoubtError(f"it imports {value}")
             if kind == "constant" and isinstance(value, CodeType):
                 self._code(value, scope, own, crf)
-            elif kind == "constant":
-                self._constant(value)
+            elif kind in ("constant", "held"):
+                self._constant(value, is_held=kind == "held")
             elif kind == "global":
                 path = self._global(scope, value, path)
             elif kind == "variable" and value == own:
@@ -216,18 +222,19 @@ class Method:
         elif name not in self.words or isinstance(value, int | float | torch.Tensor):
             raise DoubtError(f"it uses {'self.' if scope is None else ''}{name}")
 
-    def _constant(self, value: Any) -> None:
+    def _constant(self, value: Any, is_held: bool) -> None:
         if isinstance(value, slice):
             value = value.start, value.stop, value.step
         if isinstance(value, tuple | frozenset):
             for item in value:
-                self._constant(item)
+                self._constant(item, is_held)
         elif isinstance(value, str):
             self.strings.add(value)
         elif value is not None and value is not ...:
             is_number = isinstance(value, int | float)
             if not (is_number and (value in _NUMBERS or f"{value:g}" in self.words)):
                 raise DoubtError(f"it uses the constant {value!r}")
+            self.holds_a_number |= is_held and abs(value) > 1 and value != FLOOR
 
 
 def _is_place(holder: Any, path: list[str]) -> bool:

@@ -255,13 +255,34 @@ BODIES = {
     ],
 )
 def test_an_edit_at_a_tag_whose_id_is_computed_is_left(method, edit, capsys):
+    sf.swap_modules(computed(method, edit), verbose=True)
+    assert (f"left {method}" in capsys.readouterr().out) == (edit != "pass")
+
+
+@pytest.mark.parametrize("method", BODIES)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "x = 2; y = x * x * x * x * x; matrix[y : y + 1, 0] -= 1 / a",
+        "x, y = 2, 3; y = x * x * y * y; matrix[1, y : y + 1] -= 1 / a",
+        "for x in (2,): matrix[x * x * x * x * x :][:1, 1] -= 1 / a",
+        "start[torch.arange(len(start)) // 2 // 2 // 2 // 2 == 2] -= 1 / a",
+        "end[torch.arange(len(end)) // 2 // 2 // 2 // 2 == 2] -= 1 / a",
+        "emissions[..., torch.arange(len(end)) // 2 // 2 // 2 // 2 == 2] *= 2",
+    ],
+)
+def test_so_is_one_at_an_id_that_small_constants_build_and_a_smaller_copy_lacks(method, edit):
+    with pytest.warns(UserWarning, match=f"left {method}, since it.* its family"):
+        sf.swap_modules(computed(method, edit))
+
+
+def computed(method, edit):
     arguments = "tags, mask" if method == "_compute_score" else "mask"
     source = COMPUTED_SOURCE.format(
         method=method, arguments=arguments, edit=edit, body=BODIES[method]
     )
     source += "".join(f"    {other} = None\n" for other in BODIES if other != method)
-    sf.swap_modules(edited("", source, 37), verbose=True)
-    assert (f"left {method}" in capsys.readouterr().out) == (edit != "pass")
+    return edited("", source, 37)
 
 
 class PenalisesOneTransition(stand_ins.Ncrf):
