@@ -1,76 +1,81 @@
-"""The cross-entropy for a device that has none of our kernels: the definition, mostly in float32.
+"""The cross-entropy for a device that has none of our kernels: the definition, in float32.
 
 In a graph this module stands in for a backend.
 """
 
 import sys
 from contextlib import suppress
-from functools import partial
-from math import isfinite
+from math import e, isfinite, log2
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import nll_loss
+from torch.nn import functional as F
 
-from .._inputs import widest_dtype
 from .._ops import Declined, Kernels, available_backends
-from .._torch import transforms_allowed
-from .reference import Rows, loss_from, result_dtype
+from .._torch import direct_apply, transforms_allowed
+from .reference import Rows, loss_from, result_dtype, weighted_sum
 
 KERNELS: Kernels = sys.modules[__name__]
 
-# PyTorch adds a row's terms one by one, in 8 lanes or more with AVX and 4 or more elsewhere, but in
-# one in its (N, K, T) layout. Past these lengths, roundings of 6e-8 can add up to over 1e-6.
+# PyTorch's loss adds a row's terms one by one, in 8 lanes or more with AVX and 4 or more elsewhere,
+# but in one in its (N, K, T) layout. Past these lengths, roundings of 6e-8 can add up to over 1e-6.
 _LONGEST_ROW = 112 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else 56
 _LONGEST_PLANAR_ROW = 16
-_TERMS_IN_FLOAT32 = 8  # all in float64 would take a copy of twice the size
+_FEW_LOGITS = 2**16  # up to here, its loss in float64 takes less time than the many steps of ours
 
 
 def loss_of(rows: Rows) -> Tensor:
-    logits, tags, mask, weight, ignore_index, label_smoothing, reduction = rows
-    is_planar = logits.ndim == 3 and logits.stride(1) == 1 < logits.stride(2)
-    scores = (logits.mT if is_planar else logits.flatten(0, -2)).to(result_dtype(logits))
-    # Looking for NaN is quicker than clearing, but elsewhere it would wait for the device.
-    is_tracked = scores.requires_grad and torch.is_grad_enabled()
-    if is_tracked and not (_is_on_host(scores) and isfinite(scores.detach().sum())):
-        scores = scores.view_as(scores)  # ours alone to hook
-        scores.register_hook(partial(_clear_rows, ~rows.counted()))
-
-    logs = scores.log_softmax(1)
-    if logs.shape[1] > (_LONGEST_PLANAR_ROW if is_planar else _LONGEST_ROW):
-        # The whole row is off by one factor, which a more careful sum finds. The backward pass
-        # reads the same memory, so this corrects the gradient too.
-        logs.data.sub_(_row_sums(logs.data.exp()).log_().to(logs.dtype))
-
-    # PyTorch's own loss takes fewer steps, but on a GPU a tag out of range would end the context.
-    # Its errors and its mean of nothing differ from ours, so those go on to the definition.
-    if _is_on_host(scores) and not label_smoothing and reduction != "none":
+    """By PyTorch's loss, but not where it is inexact, or differs: in errors, NaN and 0 / 0."""
+    logits, tags, mask, weight, ignore_index, smoothing, reduction = rows
+    dtype, is_planar = result_dtype(logits), logits.ndim == 3 and logits.stride(1) == 1
+    is_short = logits.shape[-1] <= (_LONGEST_PLANAR_ROW if is_planar else _LONGEST_ROW)
+    if (is_short or logits.numel() <= _FEW_LOGITS) and _is_known_finite(scores := logits.to(dtype)):
+        scores = scores if is_short else scores.double()
         tags = tags if mask is None else tags.where(mask.bool(), ignore_index)
-        weight = None if weight is None else weight.to(logs.dtype)
+        batch = (scores.mT, tags) if is_planar else (scores.flatten(0, -2), tags.flatten())
+        weight, how = None if weight is None else weight.to(scores), reduction.split("_")[-1]
         with suppress(IndexError):
-            inputs = logs, tags if is_planar else tags.flatten(), weight
-            loss = nll_loss(*inputs, None, ignore_index, None, reduction.removeprefix("token_"))
-            if isfinite(loss.detach()):
-                return loss
-    return loss_from(rows, logs.mT if is_planar else logs.view(logits.shape))[0]
+            loss = F.cross_entropy(*batch, weight, None, ignore_index, None, how, smoothing)
+            if _is_known_finite(loss):
+                return (loss.view_as(tags) if loss.ndim else loss).to(dtype)
+    return loss_from(rows, *_log_softmax(logits.to(dtype), rows))[0]
 
 
-def _row_sums(terms: Tensor) -> Tensor:
-    width, rest = divmod(terms.shape[1], _TERMS_IN_FLOAT32)
-    parts = terms[:, rest:].unflatten(1, (_TERMS_IN_FLOAT32, width)).sum(1)
-    return torch.cat((parts, terms[:, :rest]), 1).sum(1, keepdim=True, dtype=widest_dtype(terms))
+def _is_known_finite(values: Tensor) -> bool:
+    """Only on the CPU, as a look would wait for any other device."""
+    return values.is_cpu and isfinite(values.detach().sum())
 
 
-def _is_on_host(scores: Tensor) -> bool:
-    return scores.is_cpu
+class _LogSoftmax(torch.autograd.Function):
+    """Gives only what `loss_from` takes of it, so that its gradient is one pass over memory."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, rows: Rows) -> tuple[Tensor, Tensor | None]:
+        tags, counted, weight = rows.places(), rows.counted()[..., None], rows.weights_like(scores)
+        at_tags = (centred := scores - scores.amax(-1, keepdim=True)).gather(-1, tags)
+        total = weighted_sum(rows, centred)
+        terms = centred.mul_(log2(e)).exp2_()  # `exp` can take four times as long
+        # The tag's term comes last, so that the rounding of the others shrinks with the loss.
+        own = terms.gather(-1, tags)
+        sums = terms.scatter_(-1, tags, 0).sum(-1, keepdim=True).add_(own)
+        terms.scatter_(-1, tags, own)
+        if not _is_known_finite(sums):
+            terms.nan_to_num_(0)  # a row that counts keeps the NaN in its sum
+        ctx.save_for_backward(scores, tags, counted, weight, terms, sums.where(counted, 1))
+        return at_tags - sums.log(), total if total is None else total - sums.log() * weight.sum()
+
+    @staticmethod
+    def backward(ctx: Any, of_tags: Tensor, of_all: Tensor | None) -> tuple[Tensor, None]:
+        scores, tags, counted, weight, terms, sums = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            terms, sums = scores.where(counted, 0).softmax(-1), 1
+        mass = of_tags if of_all is None else of_tags + of_all * weight.sum()
+        gradient = (terms * (-mass / sums)).scatter_add_(-1, tags, of_tags)
+        return gradient if of_all is None else gradient.addcmul_(of_all, weight), None
 
 
-def _clear_rows(ignored: Tensor, gradient: Tensor | None) -> Tensor | None:
-    """NaN in an ignored row stays in it. The gradient is new, so it can be changed in place."""
-    if gradient is None:
-        return None
-    rows = ignored.unsqueeze(1) if gradient.ndim == 3 else ignored.reshape(-1, 1)
-    return gradient.masked_fill_(rows, 0)
+_log_softmax = direct_apply(_LogSoftmax)
 
 
 def cross_entropy(rows: Rows, loss: Tensor, statistics: Tensor) -> None:

@@ -22,20 +22,33 @@ class Rows(NamedTuple):
     def counted(self) -> Tensor:
         return counted_positions(self.tags, self.mask, self.ignore_index)
 
+    def places(self) -> Tensor:
+        """The tags as an index for `gather`, in range even where they are bad or ignored."""
+        return self.tags.clamp(0, self.logits.shape[-1] - 1)[..., None]
+
+    def weights_like(self, x: Tensor) -> Tensor:
+        return x.new_ones(self.logits.shape[-1]) if self.weight is None else self.weight.to(x.dtype)
+
 
 def result_dtype(logits: Tensor) -> torch.dtype:
     return torch.float64 if logits.dtype is torch.float64 else torch.float32
 
 
-def loss_from(rows: Rows, logs: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss for these log-probabilities, and what its sum has been divided by."""
-    num_tags, counted, smoothing = logs.shape[-1], rows.counted(), rows.label_smoothing
-    bad, tags = find_bad_tags(rows.tags, counted, num_tags), rows.tags.clamp(0, num_tags - 1)
-    weight = logs.new_ones(num_tags) if rows.weight is None else rows.weight.to(logs.dtype)
-    weights = weight[tags].where(counted, 0)
-    losses = -weights.masked_fill(bad, torch.nan) * logs.gather(-1, tags[..., None]).squeeze(-1)
-    if smoothing > 0:
-        losses = (1 - smoothing) * losses - smoothing / num_tags * (weight * logs).sum(-1)
+def weighted_sum(rows: Rows, logs: Tensor) -> Tensor | None:
+    """Of each row, if it is smoothed."""
+    if not rows.label_smoothing:
+        return None
+    return (logs if rows.weight is None else logs * rows.weights_like(logs)).sum(-1, keepdim=True)
+
+
+def loss_from(rows: Rows, at_tags: Tensor, total: Tensor | None) -> tuple[Tensor, Tensor]:
+    """From each tag's log-probability and the `weighted_sum` of all: the loss, and its divisor."""
+    num_tags, counted, smoothing = rows.logits.shape[-1], rows.counted(), rows.label_smoothing
+    weights = rows.weights_like(at_tags)[rows.places()[..., 0]].where(counted, 0)
+    bad = find_bad_tags(rows.tags, counted, num_tags)
+    losses = -weights.masked_fill(bad, torch.nan) * at_tags.squeeze(-1)
+    if total is not None:
+        losses = (1 - smoothing) * losses - smoothing / num_tags * total.squeeze(-1)
     losses = losses.where(counted, 0)
     by = divisor(rows.reduction, weights.sum(), 0 if rows.reduction == "mean" else torch.inf)
     return losses if rows.reduction == "none" else losses.sum() * (1 / by), by
@@ -45,6 +58,7 @@ def cross_entropy(rows: Rows) -> tuple[Tensor, Tensor]:
     """The loss, and what the fused forward keeps: two numbers a row, and one factor."""
     counted, dtype = rows.counted()[..., None], result_dtype(rows.logits)
     logits = rows.logits.to(widest_dtype(rows.logits)).where(counted, 0)
-    loss, by = loss_from(rows, logs := logits.log_softmax(-1))
+    logs = logits.log_softmax(-1)
+    loss, by = loss_from(rows, logs.gather(-1, rows.places()), weighted_sum(rows, logs))
     pairs = torch.stack([logits.amax(-1), (-logs.amax(-1)).exp()], -1).where(counted, 0)
     return loss.to(dtype), torch.cat([pairs.flatten(), 1 / by[None]]).detach().to(dtype)

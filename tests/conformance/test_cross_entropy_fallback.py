@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("num_tags", [9, 130], ids=["short rows", "l
 
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(fallback, "_is_on_host", lambda _: False)
+    monkeypatch.setattr(fallback, "_is_known_finite", lambda _: False)
     monkeypatch.setattr(reference, "find_bad_tags", lambda y, on, k: on & ((y < 0) | (y >= k)))
     monkeypatch.setattr(fallback, "available_backends", lambda _: ["fallback", "reference"])
     with sf.use_backend("fallback"):
@@ -31,6 +31,27 @@ def test_results_conform(reduction, weighted, dtype, num_tags):
     options = {"reduction": reduction, "label_smoothing": 0.1}
     for laid_out in (logits, logits.mT.contiguous().mT):
         assert_rows_conform(Backend("fallback"), laid_out.to(dtype), tags, mask, weight, **options)
+
+
+@pytest.mark.parametrize("tag", [0, 1], ids=["the largest", "another"])
+def test_small_terms_add_up_in_either_layout(num_tags, tag):
+    logits, tags = torch.zeros(1, 200, 30 * num_tags), torch.full((1, 200), tag)
+    logits[0, :, : tag + 1] = torch.linspace(10, 20, 200)[:, None]
+    for laid_out in (logits, logits.mT.contiguous().mT):
+        assert_rows_conform(Backend("fallback"), laid_out, tags, reduction="none")
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_second_derivative_is_the_references(num_tags, smoothing):
+    def second(function):
+        logits, tags, mask = seeded_rows(3, 11, num_tags)
+        logits, weight = logits.double().requires_grad_(), class_weights(num_tags)
+        loss = function(logits, tags, mask, weight=weight, label_smoothing=smoothing)
+        [gradient] = torch.autograd.grad(loss.square(), logits, create_graph=True)
+        return gradient, *torch.autograd.grad(gradient.sin().sum(), logits)
+
+    expected = second(sf.reference.masked_cross_entropy)
+    torch.testing.assert_close(second(sf.masked_cross_entropy), expected, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("tag", [-1, 130, 2**40])
