@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from torch import Tensor, nn
 from transformers import AutoModelForTokenClassification, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
@@ -293,6 +295,20 @@ class CRFForTokenClassification(PreTrainedModel):
         """
         _tools.save_head(self, adapter_config)
         super().add_adapter(adapter_config, adapter_name)
+
+    def load_adapter(self, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers, from 5.18 on. `from_pretrained` calls it for an adapter's folder.
+
+        Example::
+
+            model.load_adapter("adapter")
+        """
+        if Version(transformers.__version__) < Version("5.18"):
+            raise ValueError(
+                f"transformers {transformers.__version__} would leave out the adapter's head. "
+                "Upgrade it to 5.18, or call peft.PeftModel.from_pretrained(model, adapter)"
+            )
+        return super().load_adapter(*args, **kwargs)
 
     def _init_weights(self, module: nn.Module) -> None:
         # from_pretrained leaves what a checkpoint lacks as uninitialised memory, then calls this.

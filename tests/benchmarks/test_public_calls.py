@@ -18,7 +18,8 @@ SETTING_UP = {
     *("available_backends", "backend", "use_backend", "set_check_tags", "swap_modules"),
     *("allowed_moves", "parameter_groups", "CRF.reset_parameters", "Segmenter.to_json"),
     *("Scores.report", "Scores.to_dict", "CRFForTokenClassification.save_pretrained"),
-    *("CRFForTokenClassification.add_adapter", "Tagger.save"),
+    *("CRFForTokenClassification.add_adapter", "CRFForTokenClassification.load_adapter"),
+    "Tagger.save",
     "main",  # the commands, which make these calls
 }
 

@@ -6,6 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
+from packaging.version import Version
 from torch.testing import assert_close
 
 import seqlabel_fast as sf
@@ -99,11 +100,21 @@ def assert_tags_as_merged(tagger, adapted, tokenizer, folder):
         assert found.confidences == pytest.approx(right.confidences, abs=1e-5)
 
 
-def test_the_folder_of_an_adapter_on_a_saved_tagger_opens(model, tokenizer, batch, tmp_path):
+def test_the_folder_of_an_adapter_on_a_saved_tagger_opens(
+    model, tokenizer, batch, tmp_path, monkeypatch
+):
     base = tiny.save(tmp_path / "base", model, tokenizer)
     adapted = trained(peft.get_peft_model(load(base), lora()), batch)
     folder = tiny.save(tmp_path / "adapter", adapted)
-    assert_close(load(folder)(**batch).loss, adapted(**batch).loss)
+    if Version(transformers.__version__) >= Version("5.18"):
+        assert_close(load(folder)(**batch).loss, adapted(**batch).loss)
+    with monkeypatch.context() as patch:  # before that, it would drop the head
+        patch.setattr("seqlabel_fast.hf._model.transformers.__version__", "5.17.0")
+        for each in load, load(base).load_adapter:
+            with pytest.raises(ValueError, match=r"adapter's head.*5\.18.*PeftModel"):
+                each(folder)
+        cured = peft.PeftModel.from_pretrained(load(base), folder)
+    assert_close(cured(**batch).loss, adapted(**batch).loss)
     tagger = Tagger.from_pretrained(folder, scheme="BIO")
     assert_tags_as_merged(tagger, adapted, tokenizer, tmp_path / "whole")
 
