@@ -333,7 +333,7 @@ struct RecurrentLayer {
 struct Recurrence {
   RecurrentLayer layer;
   // Optional, in place of the input's values: position (t, b) reads row indices[t, b] of the table,
-  // so that a word that recurs is projected once. The kernel checks the counted indices.
+  // so that a word that recurs is projected once. Only tagging sets them, to rows that it made.
   View<2> table;               // (W, I)
   View<2> indices;             // (T, B) int64
   View<3> output;              // like the input, with D * H features

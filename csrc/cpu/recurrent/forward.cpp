@@ -2,8 +2,6 @@
 //   projected = input W_ih^T + b_ih     for all of the block's rows
 //   recurrent = hidden W_hh^T + b_hh    for each step in turn, followed by its cells
 // The weights are read afresh in each call, since they may have changed in any way.
-#include <stdexcept>
-
 #include "../kernels.h"
 #include "cells.h"
 #include "steps.h"
@@ -107,16 +105,6 @@ void run_block(const Team<ForwardPass>& team, const Plan& plan, const Steps& ste
   }
 }
 
-void check_indices(const Recurrence& call, const Steps& steps) {
-  for (int64_t row = 0; row < steps.rows(); ++row) {
-    const Place place = steps.places[0][row];
-    const int64_t index = call.indices.at<int64_t>(place.t, place.b);
-    if (index < 0 || index >= call.table.shape[0]) {
-      throw std::out_of_range("each counted position must index a row of the table");
-    }
-  }
-}
-
 // Packing takes as long as a few rows. On steps of one or two rows it pays only if they are many,
 // and the weights so few that the arithmetic, not their arrival, sets the pace.
 bool is_worth_packing(const RecurrentLayer& layer, const Steps& steps) {
@@ -133,7 +121,6 @@ bool is_worth_packing(const RecurrentLayer& layer, const Steps& steps) {
 void forward(const Recurrence& call, Context& context) {
   const RecurrentLayer& layer = call.layer;
   const Steps steps = find_steps(layer, call.saved, context);
-  if (call.indices) check_indices(call, steps);
   const Plan plan = make_plan(layer, steps, 1, context);
   const Blocks blocks = find_blocks(steps, plan, context);
   const int64_t B = layer.batch_size, H = layer.hidden_size(), gates = layer.gates_size();
