@@ -18,6 +18,7 @@ from .._ops import (
     as_tuple,
     composed,
     kernels_for,
+    row_for,
 )
 from . import fallback
 from .chain import Chain, counted_in, dtype_of, edge_places
@@ -101,7 +102,7 @@ class ChainOperation(Operation):
     fold = staticmethod(_fold)
 
     def row(self) -> str:
-        return self.name + VARYING if self.chain.transitions.dim() == 4 else self.name
+        return row_for(self.name, self.chain.transitions)
 
     def dtype(self) -> torch.dtype:
         return dtype_of(self.chain)

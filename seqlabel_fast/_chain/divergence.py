@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._ops import VARYING, Gradients, Kernels, Outputs, register
+from .._ops import Gradients, Kernels, Outputs, register, row_for
 from . import reference
 from .base import ChainOperation
 from .chain import Chain, constrained, dtype_of
@@ -52,7 +52,8 @@ class Divergence(ChainOperation):
     differentiable_inputs = Pair._fields[: Pair._fields.index("allowed")]
 
     def row(self) -> str:
-        return self.name + VARYING if self.chain.other_transitions.dim() == 4 else super().row()
+        own, other = self.chain.transitions, self.chain.other_transitions
+        return row_for(self.name, other if other.dim() > own.dim() else own)
 
     def allocate(self) -> Outputs:
         emissions, dtype = self.chain.emissions, self.dtype()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._inputs import Paths, as_indices, check_floats, check_per_tag, read_flags, widest_dtype
-from .._ops import FALLBACK, REGISTERED, VARYING, Declined, Way, route, run
+from .._ops import FALLBACK, REGISTERED, Declined, Way, route, row_for, run
 from .._torch import is_exporting, is_exporting_to_onnx
 from ..constraints import Constraints
 from . import export, fallback, paths, sums
@@ -117,8 +117,7 @@ class Queries:
     def decode(self) -> list[list[int]]:
         """A backend's `crf_decode` gives no paths if one may be missing. The scores say why."""
         chain = self.chain
-        row = "crf_viterbi" + VARYING if chain.transitions.dim() == 4 else "crf_viterbi"
-        way: Any = route(chain, row)
+        way: Any = route(chain, row_for("crf_viterbi", chain.transitions))
         if type(way) is not Way and (found := way.crf_decode(chain)) is not None:
             return found
         if way is FALLBACK:

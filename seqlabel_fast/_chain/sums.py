@@ -20,6 +20,7 @@ from .._ops import (
     composed,
     described,
     register,
+    row_for,
     run,
 )
 from .._torch import is_exporting, subtract_each
@@ -166,7 +167,7 @@ class Loss(ForwardBackward):
 
     def row(self) -> str:
         name = "crf_loss" if self.weight is None else "crf_weighted_loss"
-        return name + VARYING if self.chain.transitions.dim() == 4 else name
+        return row_for(name, self.chain.transitions)
 
     def dtype(self) -> torch.dtype:
         return dtype_of(self.chain, self.weight)

@@ -13,4 +13,4 @@ from .operation import (
     as_tuple,
     described,
 )
-from .table import FALLBACK, REFERENCE, REGISTERED, VARYING, Kernels, Way
+from .table import FALLBACK, REFERENCE, REGISTERED, VARYING, Kernels, Way, row_for

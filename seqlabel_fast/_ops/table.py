@@ -65,6 +65,10 @@ VARYING = ", varying"  # follows a row's name in a call with transitions for eac
 ANY = "any"  # in place of a row: the device's own way
 
 
+def row_for(name: str, transitions: Any) -> str:
+    return name + VARYING if transitions.dim() == 4 else name
+
+
 def ways_of(name: str, own: Kernels | Way) -> dict[str, Kernels | Way]:
     """A backend's column, as the way of each call. Tests run the CUDA code under other names."""
     is_cpu = name in ("avx512", "avx2", "baseline")
