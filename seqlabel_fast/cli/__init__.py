@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _start_and_end_quickly() -> None:
     """For a process that is the command's alone."""
+    gc.set_threshold(20_000)  # so that most of a chunk's lists are gone before a collection
     atexit.register(gc.freeze)  # so that the last collection has nothing to visit
     # NumPy's BLAS, which no command uses, would start a spinning thread on each core.
     if "OPENBLAS_NUM_THREADS" not in os.environ:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import dropwhile, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile, pairwise
 from operator import itemgetter
 
 from seqlabel_fast import schemes
@@ -12,7 +12,7 @@ from . import _names
 from ._document import Sentence
 from ._names import holds_spans, looks_like_tag, matching, mostly
 from ._reading import BOUNDARY, ELEMENT, PROBABILITY, Column, Need, Reading
-from ._source import BLANKS, Line, shown, words
+from ._source import BLANKS, Line, Rows, plain_character, shown, words
 
 COMMENT_MARKS = ("#", ";", "$", "%", "//")
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
@@ -20,7 +20,7 @@ FORMULA = re.compile(r"'* *[=+@-].", re.DOTALL)
 _ESCAPED_FORMULA = re.compile(f"^'(?={FORMULA.pattern})", re.DOTALL)
 _OUR_HEADER = re.compile(r"sentence,token(,gold)?(,predicted)?")
 _METADATA = re.compile(r"#+ ?\w[\w.:-]*( \w+)? =( |$)")  # "# sent_id = 1", "# newdoc id = 2"
-_ODD_STARTS = frozenset(["", *'#;$%/-"<[, \t'])  # of the lines that may be no plain rows
+_LINE_END = r"[ \t]*\r?\n"
 _NUMBER = re.compile(r"([0-9]{1,18})([-.][0-9]+)?")
 _PHRASE = re.compile("[BIES]-([NVP][PC]|AD[JV]P)")  # the chunks of English and German
 _NEEDS = {2: "a token and a tag", 3: "a token, a gold tag and a predicted tag"}
@@ -72,6 +72,7 @@ class Columns:
         self.from_end = any(isinstance(x, int) and x < 0 for x in chosen[1:]) and not self.header
         reading.layout = "csv" if self.splitter.delimiter in (",", ";") else "columns"
         reading.locate = self._locate
+        self.is_ours = self.splitter.quoted and bool(_OUR_HEADER.fullmatch(",".join(self.names)))
 
     def _header(self, chosen: list[Column | None]) -> list[str]:
         rows, is_spaced = [x for *_, x in self.reading.rows], self.splitter.delimiter == " "
@@ -171,30 +172,19 @@ class Columns:
             raise refusal(f"{cause}; choose with `tag_column=` and `predicted_column=`")
 
     def __iter__(self) -> Iterator[Sentence]:
-        reading = self.reading
-        is_ours = self.splitter.quoted and _OUR_HEADER.fullmatch(",".join(self.names))
-        is_plain = self.splitter.quoted or reading.options.format
+        reading, width = self.reading, self.width
         may_nest = self.has_spans and reading.need is not Need.PREDICTED_TAGS
         entities = [x for x in self.rivals if not any(map(_PHRASE.fullmatch, self.columns[x]))]
         rivals = {x: Counter[tuple[str, str]]() for x in entities if may_nest}
         title = self._title()
-        for lines, rows in self._blocks():
-            columns: list[Sequence[str]] = list(zip(*rows, strict=True))
-            if is_ours:
-                columns = [[_ESCAPED_FORMULA.sub("", x) for x in column] for column in columns]
-            # Character-level corpora hold the space itself as a token.
-            tokens = [x.strip(" ") or x or " " for x in columns[self.token]]
-            if not is_plain and (quoted := {'","', '""""'}.intersection(tokens)):
-                advice = 'pass `format="csv"`, or `format="columns"` if it is not'
-                number = lines[min(map(tokens.index, quoted))]
-                raise reading.error(number, f"a token looks quoted; {advice}")
-            tags = [columns[index] for index in self.tags]
+        for lines, cells in blocks(self._at_breaks(self._rows()) if self.breaks else self._rows()):
+            tags = [cells[index::width] for index in self.tags]
             for index, pairs in rivals.items():
-                pairs.update(zip(tags[0], columns[index], strict=True))
+                pairs.update(zip(tags[0], cells[index::width], strict=True))
             if title and title in map(str.strip, tags[-1][lines[0] == self.rows[0][0] :]):
                 title = None
-            features = [map(str.strip, columns[index]) for index in self.features]
-            yield reading.sentence(lines, tokens, tags, features)
+            features = [map(str.strip, cells[x::width]) for x in self.features]
+            yield reading.sentence(lines, cells[self.token :: width], tags, features)
         if title:
             advice = "remove a title or header, or name the tags' column with `tag_column=`"
             raise reading.refusal(f"no other line has the tag {shown(title)}; {advice}")
@@ -211,42 +201,65 @@ class Columns:
         usual = _USUAL_USES_IF_APART if self.rows[1][0] > self.rows[0][0] + 1 else _USUAL_USES
         return first if self._is_word(first) or len(others) >= usual * len(set(others)) else None
 
-    def _blocks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
-        lines: list[int] = []
-        rows: list[list[str]] = []
-        width, header, breaks, last = self.width, self.header, self.breaks, dict[int, str]()
+    def _rows(self) -> Iterator[Rows]:
+        reading, width, plain, is_between = self.reading, self.width, self._plain(), True
         # In a table of words with no blank lines, a row with no word stands for one.
-        blanks = (n for n, line, _ in self.reading.head if not line.strip(" ,;"))
-        is_solid = self.splitter.quoted and not any(
-            self.rows[0][0] < n < self.rows[-1][0] for n in blanks
-        )
-        gaps = [["", "O"], ["", " O"]] * (
-            is_solid and mostly(x[1:] for x in self.columns[self.token])
-        )
-        for number, line, fields in self.splitter.rows(self.reading.lines, self.reading):
-            if len(fields) != width or line[:1] in _ODD_STARTS or fields == header:
-                is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
-                is_mark = (is_mark and line[:2] != " -") or fields in gaps
-                if is_mark or not fields or BOUNDARY.match(line):
-                    if rows and self.ends_at_blanks:
-                        yield lines, rows
-                        lines, rows = [], []
-                    continue
-                if fields == header or self._is_comment(line, fields, starts_sentence=not rows):
-                    continue
-                fields = self._fitted(number, line, fields)[0]
-            if breaks and _begins_sentence(fields, breaks, last) and rows:
-                yield lines, rows
-                lines, rows = [], []
-            lines.append(number)
-            rows.append(fields)
-        if rows:
-            yield lines, rows
+        blanks = (n for n, line, _ in reading.head if not line.strip(" ,;"))
+        is_solid = not any(self.rows[0][0] < n < self.rows[-1][0] for n in blanks)
+        are_words = self.splitter.quoted and mostly(x[1:] for x in self.columns[self.token])
+        gaps = [[], ["", "O"], ["", " O"]] if is_solid and are_words else [[]]
+        for number, line, fields in self.splitter.rows(reading.lines, reading):
+            is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
+            if (is_mark and line[:2] != " -") or fields in gaps or BOUNDARY.match(line):
+                is_between |= self.ends_at_blanks
+                yield (), [], self.ends_at_blanks
+            elif fields != self.header and not self._is_comment(line, fields, is_between):
+                fields = fields if len(fields) == width else self._fitted(number, line, fields)[0]
+                is_between = False
+                yield [number], self._cleaned(number, fields), False
+            while rows := reading.take(plain, self.splitter.delimiter):
+                is_between = rows[2]
+                yield rows
 
-    def _is_comment(self, line: str, fields: list[str], *, starts_sentence: bool) -> bool:
+    def _plain(self) -> re.Pattern[str]:
+        """Rows that need none of the care of `_rows`, as nearly all do not."""
+        gap = re.escape(self.splitter.delimiter)
+        others = gap + '"' * self.splitter.quoted + "'" * self.is_ours
+        cells, end = [plain_character(others) + "*"] * self.width, rf"(?<![ \t{gap}])"
+        cells[self.token] = rf'(?! |"[,"]){plain_character(others)}+(?<! )'
+        if self.splitter.delimiter == " ":
+            cells, gap, end = [plain_character(r"\s") + "+"] * self.width, r"[ \t]+", ""
+            cells[self.token] = rf'(?!"[,"]){cells[0]}'
+        marks = [r'[ \t]|"?-[XD]|</|\[[CS]', gap.join(map(re.escape, self.header))]
+        row = rf"(?!{'|'.join(filter(None, marks))}){gap.join(cells)}{end}{_LINE_END}"
+        return re.compile(rf"(?![#;$%/<])((?:{row})+)" + f"({_LINE_END})?" * self.ends_at_blanks)
+
+    def _at_breaks(self, found: Iterable[Rows]) -> Iterator[Rows]:
+        width, last = self.width, dict[int, str]()
+        for lines, fields, is_end in found:
+            starts = set()
+            for index, is_id in self.breaks.items():
+                for at, value in enumerate(map(str.strip, fields[index::width])):
+                    if value:
+                        before, last[index] = last.get(index, value), value
+                        if value != before if is_id else 0 <= _number(value) <= _number(before):
+                            starts.add(at)
+            for a, b in pairwise([0, *sorted(starts), len(lines)]):
+                yield lines[a:b], fields[a * width : b * width], is_end or b < len(lines)
+
+    def _cleaned(self, number: int, fields: list[str]) -> list[str]:
+        fields = [_ESCAPED_FORMULA.sub("", x) for x in fields] if self.is_ours else fields
+        # Character-level corpora hold the space itself as a token.
+        token = fields[self.token] = fields[self.token].strip(" ") or fields[self.token] or " "
+        if token in ('","', '""""') and not (self.splitter.quoted or self.reading.options.format):
+            advice = 'pass `format="csv"`, or `format="columns"` if it is not'
+            raise self.reading.error(number, f"a token looks quoted; {advice}")
+        return fields
+
+    def _is_comment(self, line: str, fields: list[str], starts_sentence: bool) -> bool:
         """The marks are also tokens, so a line that ends in a tag is no comment."""
         is_row = len(fields) == self.width
-        if _METADATA.match(line) and (starts_sentence or not is_row):
+        if (starts_sentence or not is_row) and _METADATA.match(line):
             return True
         if not (starts_sentence and self.tags):
             return False
@@ -312,6 +325,17 @@ class Columns:
         return [last_place(lines, fields[: self.tags[0] + shift + 1])]
 
 
+def blocks(found: Iterable[Rows]) -> Iterator[tuple[list[int], list[str]]]:
+    """Each sentence's line numbers, and its fields end to end."""
+    lines, cells = list[int](), list[str]()
+    for numbers, fields, is_end in chain(found, [((), [], True)]):
+        lines += numbers
+        cells += fields
+        if is_end and lines:
+            yield lines, cells
+            lines, cells = [], []
+
+
 def last_place(lines: list[Line], fields: Sequence[str]) -> tuple[int, int]:
     """The start and end of the last of these fields, with which the lines' text begins."""
     text, start, end = "".join(map(itemgetter(2), lines)), 0, 0
@@ -333,15 +357,6 @@ def _numbering(column: Sequence[str]) -> str | None:
     if _number(column[0]) in (0, 1) and len(slips) <= slack:
         return "words"
     return "other" if mostly(map(_NUMBER.fullmatch, column)) else None
-
-
-def _begins_sentence(fields: list[str], breaks: dict[int, bool], last: dict[int, str]) -> bool:
-    begins = False
-    for index, is_id in breaks.items():
-        if value := fields[index].strip():
-            before, last[index] = last.get(index, value), value
-            begins |= value != before if is_id else 0 <= _number(value) <= _number(before)
-    return begins
 
 
 def _number(field: str) -> int:

@@ -6,11 +6,11 @@ from functools import cache
 
 from seqlabel_fast import schemes
 
-from ._columns import Columns, last_place
+from ._columns import Columns, blocks, last_place
 from ._document import Sentence
 from ._names import mostly
 from ._reading import BOUNDARY, Column, Need, Reading
-from ._source import BLANKS, Line, shown, words
+from ._source import BLANKS, Line, Rows, plain_character, shown, words
 
 _NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _WORD_NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # also a multiword range or an empty node
@@ -27,10 +27,10 @@ def conllu(reading: Reading) -> Iterator[Sentence]:
             return field(name)[0], key
         return reading.index_of(column, len(names), names), ""
 
-    def values(rows: list[list[str]], place: int, key: str) -> list[str]:
+    def values(rows: list[str], place: int, key: str) -> list[str]:
         if not key:
-            return [row[place] for row in rows]
-        if any(found := [_pair(key).search(row[place]) for row in rows]):
+            return rows[place :: len(names)]
+        if any(found := list(map(_pair(key).search, rows[place :: len(names)]))):
             unseen.discard((place, key))
         return [x[1] if x else "O" if names[place] == "misc" else "_" for x in found]
 
@@ -60,7 +60,7 @@ def conllu(reading: Reading) -> Iterator[Sentence]:
                 raise reading.refusal(f"{name.upper()} holds only '_'; see `tag_column=`")
             tags = []
     reading.layout, reading.locate = "conllu", locate
-    for lines, rows in _blocks(reading, names):
+    for lines, rows in blocks(_rows(reading, names, token)):
         columns = []
         for first, *others in tags:
             column = values(rows, *first)
@@ -70,7 +70,7 @@ def conllu(reading: Reading) -> Iterator[Sentence]:
             for more in (values(rows, *x) for x in others):
                 column = [a if b == "_" else f"{a}|{b}" for a, b in zip(column, more, strict=True)]
             columns.append(column)
-        tokens = [row[token].strip(" ") or " " for row in rows]
+        tokens = values(rows, token, "")
         yield reading.sentence(lines, tokens, columns, [values(rows, *x) for x in features])
     for place, key in unseen:
         cause = f"no word has {shown(key)} in its {names[place].upper()} column"
@@ -96,27 +96,30 @@ def is_iob2(reading: Reading) -> bool:
     return _numbered_width(reading) >= 3 and (reading.suffix == ".iob2" or mostly(fits))
 
 
-def _blocks(reading: Reading, names: Sequence[str]) -> Iterator[tuple[list[int], list[list[str]]]]:
-    lines: list[int] = []
-    rows: list[list[str]] = []
-    width, id_ = len(names), reading.index_of("id", len(names), names)
+def _rows(reading: Reading, names: Sequence[str], token: int) -> Iterator[Rows]:
+    width, id_, is_between = len(names), reading.index_of("id", len(names), names), True
+    cells = [plain_character(r"\t") + "+"] * width
+    cells[token], cells[id_] = f"(?! ){cells[token]}(?<! )", "(?:[2-9]|[0-9]{2,})"
+    plain = re.compile(r"((?:{}(?<! )\r?\n)+)(\r?\n)?".format(r"\t".join(cells)))
     for number, line, _ in reading.lines:
+        if id_ == 0 and line[:1] == "#":
+            continue
         fields = _split(line)
         word = fields[id_].strip(" ") if len(fields) == width else ""
-        if word.isdigit() and (word != "1" or not rows):
-            lines.append(number)
-            rows.append(fields)
+        if word.isdigit() and (word != "1" or is_between):
+            fields[token], is_between = fields[token].strip(" ") or " ", False
+            yield [number], fields, False
         elif BOUNDARY.match(line):
-            if rows:
-                yield lines, rows
-            lines, rows = [], []
+            is_between = True
+            yield (), [], True
         elif word == "1":
             raise reading.error(number, "expected a blank line before a sentence's first word")
         elif line[0] != "#" and not _WORD_NUMBER.fullmatch(word):
             cause = f"expected CoNLL-U's {width} columns with a word's number, got {shown(line)}"
             raise reading.error(number, f"{cause}; start a title or header with '#'")
-    if rows:
-        yield lines, rows
+        if rows := reading.take(plain, "\t"):
+            is_between = rows[2]
+            yield rows
 
 
 def _default_tags(

@@ -8,7 +8,7 @@ from . import _annotations, _conllu, _lines, _records, _standoff
 from ._columns import Columns
 from ._document import Document, Sentence
 from ._reading import Need, Reading
-from ._source import HEAD_ROWS, Line, is_file, shown
+from ._source import HEAD_ROWS, is_file, shown
 from ._spans import Text
 
 Items = Iterable[Sentence | Text]
@@ -131,8 +131,8 @@ def _detected(reading: Reading, among: Container[Format], default: Format) -> It
     return next((x for fits, x in _SIGNATURES if x in among and fits(reading)), default)(reading)
 
 
-def parse(reading: Reading, seen: deque[Line] | None = None) -> Iterator[Sentence | Text]:
-    """The file's sentences or its texts. Each line that is read goes into `seen`."""
+def parse(reading: Reading, seen: deque[str] | None = None) -> Iterator[Sentence | Text]:
+    """The file's sentences or its texts. The text that is read goes into `seen`."""
     file, format = reading.file, "brat" if reading.is_folder else reading.options.format
     with reading.open(seen):
         if not is_file(file):
@@ -142,11 +142,12 @@ def parse(reading: Reading, seen: deque[Line] | None = None) -> Iterator[Sentenc
         else:
             items = _detected(reading, [x for _, x in _SIGNATURES], Columns)
         is_empty = True
-        for item in (x for x in items if isinstance(x, Text) or x.tokens):
-            if reading.feature_names and not getattr(item, "features", None):
-                raise reading.refusal("expected columns, since `feature_columns=` names some")
-            is_empty = is_empty and isinstance(item, Text) and not item.is_kept
-            yield item
+        for item in items:
+            if isinstance(item, Text) or item.tokens:
+                if reading.feature_names and not getattr(item, "features", None):
+                    raise reading.refusal("expected columns, since `feature_columns=` names some")
+                is_empty = is_empty and isinstance(item, Text) and not item.is_kept
+                yield item
     if is_empty and reading.need is not Need.TOKENS:
         raise reading.error(1, "expected tagged sentences or annotated texts, but there are none")
     reading.finish()

@@ -207,7 +207,7 @@ class Reader:
         >>> list(Reader().rewrite(BytesIO(b"Ana  I-PER\\n"), lambda x: schemes.convert(x, "BIO")))
         ['Ana  B-PER']
         """
-        for text in rewritten(Reading(file, self, Need.TAGS, check), change, format):
+        for text in filter(None, rewritten(Reading(file, self, Need.TAGS, check), change, format)):
             yield from text.removesuffix("\n").split("\n")
 
     def repair(

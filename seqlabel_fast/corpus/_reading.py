@@ -177,23 +177,23 @@ class Reading(Source):
     ) -> Sentence:
         """From none, one or two columns of tags as they are written, and those of the features."""
         try:
-            tags = [list(map(self._tags.__getitem__, column)) for column in columns]
+            tags: list[Any] = [list(map(self._tags.__getitem__, column)) for column in columns]
         except KeyError:
             self._learn(columns, lines)
             return self.sentence(lines, tokens, columns, features)
-        seen = self._first_lines
+        seen, names, rows = self._first_lines, self.feature_names, list[dict[str, str]]()
         if "I" in seen and "O" in seen and "B" not in seen and self._may_mark_spans:
             tags = [list(accumulate(column, _continued)) for column in tags]
             self.respelt.update(*tags)
-        names = self.feature_names
-        rows = [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
-        if tags and "" in tags[0]:  # positions with no label
+        if features:
+            rows = [dict(zip(names, x, strict=True)) for x in zip(*features, strict=True)]
+        if "" in self.respelt and tags:  # some positions have no label
             lists: list[Any] = [tokens, lines, rows, *tags]
             tokens, lines, rows, *tags = (list(compress(x, tags[0])) for x in lists)
-        gold, predicted, *_ = *tags, None, None
-        if predicted and "" in predicted:
-            raise self.error(lines[predicted.index("")], "expected a prediction, got -100")
-        return Sentence(tokens, gold, predicted, lines, rows or None)
+            if "" in tags[-1]:
+                raise self.error(lines[tags[-1].index("")], "expected a prediction, got -100")
+        tags += None, None
+        return Sentence(tokens, tags[0], tags[1], lines, rows or None)
 
     def leave_out(self, place: str, what: str, number: int = 1) -> None:
         first, total = self._losses.get(what, (place, 0))

@@ -1,5 +1,6 @@
 """From a file to its numbered lines, and from lines to rows of fields."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -9,16 +10,18 @@ import reprlib
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 File = str | os.PathLike[str] | BinaryIO
 Line = tuple[int, str, str]  # its number, its text, and the text with its mark and its ending
 Row = tuple[int, str, list[str]]  # the number and the text of its first line, and its fields
+# Their lines' numbers, their fields end to end, and whether a sentence ends after them.
+Rows = tuple[Sequence[int], list[str], bool]
 
 BLANKS = " \t"  # U+3000 and NBSP are tokens in real corpora, so they separate nothing
 WORD = re.compile(f"[^{BLANKS}]+")
@@ -26,13 +29,15 @@ words = WORD.findall
 EXCEL_LINE = re.compile(r'"?sep=(.)"?[,;]*')
 HEAD_ROWS = 100  # enough to show a file's layout, and little enough to stream
 _QUOTED_TEXT = re.compile(r'(^|[,;\t])"([^,;\t][^\t]*)?$')  # a cell that takes more lines
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _BARE_QUOTES = re.compile(r'(^|\t)"[^"\t]+"[^"\t]')  # as in: "Hello" she said
 _HEAD_CHARACTERS = 1 << 20
+_BLOCK_BYTES = 1 << 16
 _MAX_LINE_BYTES = 16 << 20
-_MAX_ARRAY_CHARACTERS = 256 << 20  # Label Studio exports a whole project as one line
+_MAX_ARRAY_BYTES = 256 << 20  # Label Studio exports a whole project as one line
+_ARRAY = re.compile(r"\ufeff?\[[\[{]")
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a bad byte is decoded as one of these surrogates
 # Files joined end to end keep their byte-order marks. One that is a whole field is a token.
-_INNER_BOM = re.compile(r"\ufeff[^ \t,;|]")
+_INNER_BOM = re.compile(r"\ufeff(?<![^\r\n].)(?=[^ \t,;|\r\n])")
 
 
 class CorpusError(ValueError):
@@ -49,34 +54,41 @@ class Source:
         self.is_folder = bool(self.path and self.path.is_dir())
         self.heights: dict[int, int] = {}  # of the rows that take several lines, by their first
         self.stream: Any = None  # its bytes, for a format that has no lines
-        self.lines: Iterator[Line] = iter(())
+        self.lines = self._lines()
+        self._blocks: Iterator[str] = iter(())
+        self._text, self._at, self._count = "", 0, 0  # a block, the place in it, and the lines read
 
     @contextmanager
-    def open(self, seen: deque[Line] | None = None) -> Iterator[None]:
-        """Each line that is read goes into `seen`. Records and brat's folders have none."""
-        if not is_file(self.file) or self.is_folder:
+    def open(self, seen: deque[str] | None = None) -> Iterator[None]:
+        """The text that is read goes into `seen`. Records and brat's folders have none."""
+        has_bytes = is_file(self.file) and not self.is_folder
+        with open_bytes(self.file) if has_bytes else nullcontext() as self.stream:
+            self._blocks = self._decoded(seen) if has_bytes else self._blocks
             yield
-            return
-        with open_bytes(self.file) as self.stream:
-            # An error would cost the good lines that were decoded in one block with the bad one.
-            text = io.TextIOWrapper(self.stream, self.encoding, "surrogateescape", newline="")
-            self.lines = self._numbered(text, seen)
-            try:
-                yield
-            finally:
-                if not text.closed:
-                    text.detach()
 
     def peek(self, count: int, is_counted: Callable[[str], object]) -> list[Line]:
         """The first lines, until `count` of them are counted. `lines` gives them again."""
         head, characters = [], 0
-        for line in self.lines:
+        for line in self._lines():
             head.append(line)
             count, characters = count - bool(is_counted(line[1])), characters + len(line[2])
             if not count or characters >= _HEAD_CHARACTERS:
                 break
-        self.lines = chain(head, self.lines)
+        self._text = "".join(raw for *_, raw in head) + self._text[self._at :]
+        self._at, self._count = 0, self._count - len(head)
         return head
+
+    def take(self, pattern: re.Pattern[str], delimiter: str) -> Rows | None:
+        """In bulk, the next lines that match. What follows the first group is a blank line."""
+        if not (found := pattern.match(self._text, self._at)):
+            return None
+        text, is_end = found[1], found.end(1) < found.end()
+        lines = range(self._count + 1, self._count + 1 + text.count("\n"))
+        self._at, self._count = found.end(), lines[-1] + is_end
+        if delimiter == " ":
+            return lines, text.split(), is_end
+        rows = map(str.rstrip, text[:-1].split("\n"), repeat(BLANKS + "\r"))
+        return lines, delimiter.join(rows).split(delimiter), is_end
 
     @cached_property
     def head(self) -> list[Line]:
@@ -93,43 +105,54 @@ class Source:
     def error(self, number: int, cause: str) -> CorpusError:
         return CorpusError(f"{self.name}:{number}: {cause}")
 
-    def _numbered(self, text: io.TextIOWrapper, seen: deque[Line] | None) -> Iterator[Line]:
-        number = 0
-        try:
-            for number, raw in enumerate(iter(partial(text.readline, _MAX_LINE_BYTES + 2), ""), 1):
-                if not raw.isascii() and (bad := _BAD_BYTE.search(raw)):
-                    raise self._not_text(number, f"the byte 0x{ord(bad[0]) & 0xFF:02x}")
-                # A character takes at most 4 bytes, so few lines need to be measured.
-                if len(raw) > _MAX_LINE_BYTES // 4:
-                    raw = self._long_line(text, raw, number)
-                line = raw.rstrip("\r\n")
-                if "\0" in line:
-                    raise self._not_text(number, "a NUL character", "remove it, or ")
-                if line[:1] == "\ufeff" and (number == 1 or _INNER_BOM.match(line)):
-                    line = line[1:]
+    def _decoded(self, seen: deque[str] | None) -> Iterator[str]:
+        """Blocks of whole lines. Each has what has arrived, so that no pipe waits."""
+        # An error would cost the good lines that were decoded in one block with the bad one.
+        codec = codecs.getincrementaldecoder(self.encoding)("surrogateescape")
+        decoder = io.IncrementalNewlineDecoder(codec, translate=False)
+        begun, size, data = list[str](), 0, b"any"
+        while data:
+            try:
+                text = decoder.decode(data := self.stream.read1(_BLOCK_BYTES), final=not data)
+            except UnicodeDecodeError as error:
+                number = self._count + 1 + error.object.count(b"\n", 0, error.start)
+                raise self._not_text(number, error.object[error.start]) from None
+            except UnicodeError as error:
+                raise self._not_text(self._count + 1, str(error)) from None
+            size += len(text.partition("\n")[0].partition("\r")[0].encode(errors="replace"))
+            is_array = not self._count and _ARRAY.match("".join([*begun[:2], text[:3]]))
+            if size > (limit := _MAX_ARRAY_BYTES if is_array else _MAX_LINE_BYTES):
+                raise self.error(self._count + 1, f"the line is over the limit of {limit >> 20} MB")
+            if (end := max(map(text.rfind, "\r\n")) + 1) or not data:
+                block = "".join([*begun, text[:end] if data else text])
+                begun, size = [], len(text[end:].encode(errors="replace"))
                 if seen is not None:
-                    seen.append((number, line, raw))
-                yield number, line, raw
-        except UnicodeDecodeError as error:
-            # The block that failed begins in the line after the last one read.
-            number += 1 + error.object.count(b"\n", 0, error.start)
-            raise self._not_text(number, f"the byte 0x{error.object[error.start]:02x}") from None
-        except UnicodeError as error:
-            raise self._not_text(number + 1, f"'{error}'") from None
+                    seen.append(block)
+                yield block
+            begun.append(text[end:])
 
-    def _long_line(self, text: io.TextIOWrapper, line: str, number: int) -> str:
-        if number == 1 and line.lstrip("\ufeff").startswith(("[{", "[[")):
-            if not line.endswith(("\r", "\n")):
-                line += text.readline(_MAX_ARRAY_CHARACTERS + 1 - len(line))
-            if len(line) > _MAX_ARRAY_CHARACTERS:
-                raise self.error(1, "the JSON array is over the limit of 256 MB for one line")
-        elif len(line.rstrip("\r\n").encode()) > _MAX_LINE_BYTES:
-            raise self.error(number, "the line is over the limit of 16 MB")
-        return line
+    def _lines(self) -> Iterator[Line]:
+        while True:
+            if self._at >= len(self._text):
+                self._text, self._at = next(self._blocks, ""), 0
+                if not self._text:
+                    return
+            text, at, number = self._text, self._at, self._count + 1
+            end = text.find("\n", at)
+            line = text[at : end if end >= 0 else None].partition("\r")[0]
+            end = at + len(line)
+            self._at, self._count = end + 1 + text.startswith("\r\n", end), number
+            if "\0" in line or not line.isascii():
+                if bad := _NOT_TEXT.search(line):
+                    raise self._not_text(number, ord(bad[0]) & 0xFF)
+                line = unmarked(number, line) if line[0] == "\ufeff" else line
+            yield number, line, text[at : self._at]
 
-    def _not_text(self, number: int, found: str, cure: str = "") -> CorpusError:
-        advice = f"{cure}name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
-        return self.error(number, f"expected {self.encoding} text, got {found}; {advice}")
+    def _not_text(self, number: int, found: int | str) -> CorpusError:
+        got = f"the byte 0x{found:02x}; " if isinstance(found, int) else f"'{found}'; "
+        advice = "name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
+        got = got if found else "a NUL character; remove it, or "
+        return self.error(number, f"expected {self.encoding} text, got {got}{advice}")
 
 
 class Splitter(NamedTuple):
@@ -201,6 +224,16 @@ def open_bytes(file: File) -> Iterator[Any]:
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             cause = f"the gzip file is cut short or damaged ({error}); copy it again"
             raise CorpusError(f"{name_of(file)}: {cause}") from None
+
+
+def unmarked(number: int, text: str) -> str:
+    """A file's line or block of this number, from 1, without its byte-order marks."""
+    return _INNER_BOM.sub("", text.removeprefix("\ufeff") if number == 1 else text)
+
+
+def plain_character(others: str) -> str:
+    """The pattern of one that `Source.take` may pass over, other than those in this class."""
+    return rf"[^{others}\r\n\0\ufeff\udc80-\udcff]"
 
 
 def shown(value: object) -> str:

@@ -4,10 +4,11 @@ import csv
 import io
 import json
 import re
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, repeat
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ._document import NO_TOKEN, Record, Sentence
 from ._formats import parse
 from ._reading import NO_LABEL, PROBABILITY, Reading
 from ._records import JSON_SUFFIXES, USUAL_KEYS
-from ._source import CorpusError, Line, shown, suffix_of
+from ._source import CorpusError, Line, shown, suffix_of, unmarked
 from ._spans import in_form
 
 Change = Callable[[list[str]], list[str]]
@@ -78,7 +79,9 @@ class Writer:
     def _columns(self, sentence: Sentence) -> str:
         """With tabs. A space before it keeps a token from passing for a mark or a comment."""
         self._refuse(sentence, _NOT_IN_A_COLUMN)
-        tokens = [f" {x.lstrip(' ')}" if _LOOKS_LIKE_MARK.match(x) else x for x in sentence.tokens]
+        tokens = sentence.tokens
+        if " " in (joined := "".join(tokens)) or "-X-" in joined or "-DOCSTART-" in joined:
+            tokens = [f" {x.lstrip(' ')}" if _LOOKS_LIKE_MARK.match(x) else x for x in tokens]
         columns = filter(None, [tokens, sentence.tags, sentence.predicted])
         return "\n".join(map("\t".join, zip(*columns, strict=True))) + "\n\n"
 
@@ -95,24 +98,31 @@ def rewritten(
     reading: Reading, change: Change, format: str | None, *, in_place: bool = False
 ) -> Iterator[str]:
     """The file's text in pieces. Unless `in_place`, with no byte-order marks and with LF."""
-    seen, writer = deque[Line](), None
+    seen, writer, copied = deque[str](), None, 0
+    blocks = enumerate(iter(lambda: seen.popleft() if seen else None, None), 1)
+    texts = (
+        io.StringIO(x, "") if in_place else io.StringIO(unmarked(n, x), None) for n, x in blocks
+    )
+    lines = chain.from_iterable(texts)
 
-    def take(stop: float) -> Iterator[Line]:
-        while seen and seen[0][0] < stop:
-            number, line, raw = seen.popleft()
-            yield number, line, raw if in_place else f"{line}\n"
+    def take(last: int) -> Iterator[str]:
+        nonlocal copied
+        first, copied = copied, max(copied, last)
+        return islice(lines, copied - first)
 
     for sentence in in_form(reading, parse(reading, seen), "tags"):
         tags = change(list(old := sentence.tags or []))
         if reading.locate and format in (None, reading.layout):
-            rows = zip(sentence.lines, old, tags, strict=True)
-            changed = {number for number, a, b in rows if a != b or a in reading.respelt}
-            for number, row in groupby(zip(sentence.lines, tags, strict=True), itemgetter(0)):
-                if number in changed:
-                    yield from map(itemgetter(2), take(number))
-                    lines = list(take(number + reading.heights.pop(number, 1)))
-                    yield _retagged(lines, reading.locate(lines), row, reading.layout == "jsonl")
-            yield from map(itemgetter(2), take(sentence.lines[-1]))
+            numbers, pieces = sentence.lines, list[str]()
+            is_same = tags == old and reading.respelt.isdisjoint(old)
+            rows = () if is_same else zip(numbers, old, tags, strict=True)
+            for number in {n: 0 for n, a, b in rows if a != b or a in reading.respelt}:
+                pieces += take(number - 1)
+                own = enumerate(take(number - 1 + reading.heights.pop(number, 1)), number)
+                row = [(n, unmarked(n, x.rstrip("\r\n")), x) for n, x in own]
+                new = tags[bisect_left(numbers, number) : bisect_right(numbers, number)]
+                pieces.append(_retagged(row, reading.locate(row), new, reading.layout == "jsonl"))
+            yield "".join([*pieces, *take(numbers[-1] - 1)])
             continue
         if in_place:
             raise reading.refusal("tokens and tags cannot replace this file; choose another output")
@@ -124,15 +134,15 @@ def rewritten(
         seen.clear()
         writer = writer or Writer(format, reading.name)
         yield writer.text([replace(sentence, tags=tags)])
-    yield from map(itemgetter(2), () if writer else take(float("inf")))
+    yield "".join(() if writer else lines)
 
 
 def _retagged(
-    lines: list[Line], places: Iterable[tuple[int, int]], tags: Iterable[Any], is_json: bool
+    lines: list[Line], places: Iterable[tuple[int, int]], tags: list[str], is_json: bool
 ) -> str:
     text, pieces, copied = "".join(map(itemgetter(2), lines)), [], 0
     labelled = (x for x in places if text[slice(*x)].strip('"') != NO_LABEL)
-    for (start, end), (_, tag) in zip(labelled, tags, strict=False):
+    for (start, end), tag in zip(labelled, tags, strict=False):
         old = text[start:end]
         new = tag + "".join(PROBABILITY.findall(old.strip('"')))
         if is_json:  # one that stays keeps its escapes

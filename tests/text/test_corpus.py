@@ -506,3 +506,29 @@ def test_tags_never_take_the_place_of_an_empty_column_of_tokens(text, method):
     with suppress(CorpusError):
         sentences = list(getattr(Reader(), method)(stream(text)))
         assert {token for x in sentences for token in x.tokens} == {NO_TOKEN}
+
+
+class Trickle(io.RawIOBase):
+    def __init__(self, data, size):
+        self.data, self.size = io.BytesIO(data), size
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(memoryview(buffer)[: self.size])
+
+
+@pytest.mark.parametrize("size", [1, 7, 1 << 20])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("name", ["tabs", "commented", "conllu", "jsonl"])
+def test_a_file_reads_alike_in_whatever_pieces_it_arrives(name, saved, encoding, size):
+    text, reader = SAVED[saved]((CLEAN[name] + "\n") * 15), Reader(encoding=encoding)
+    found = list(reader.read(Trickle(text.encode(encoding), size)))
+    assert [(x.tokens, x.tags) for x in found] == SENTENCES * 15
+    lines = io.StringIO(text, None).readlines()
+    assert name == "jsonl" or all(
+        token in lines[at - 1] for x in found for token, at in zip(x.tokens, x.lines, strict=True)
+    )
+    assert "".join(reader.repair(Trickle(text.encode(encoding), size), list)) == text

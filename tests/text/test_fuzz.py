@@ -176,6 +176,25 @@ def test_damage_to_one_sentence_is_reported_or_leaves_the_others_whole():
     assert min(outcomes[name] for name in LAYOUTS) >= 5
 
 
+def test_rows_read_in_bulk_are_those_read_one_by_one(monkeypatch):
+    def outcome(data, options):
+        try:
+            return list(Reader(**options).read_tokens(io.BytesIO(data)))
+        except CorpusError as error:
+            return str(error)
+
+    for case, rng in cases(600):
+        _, texts, name = corpus(rng, 4)
+        text = rng.choice(["".join(texts), rng.choice(SEEDS) * 3])
+        data = damaged(rng, rng.choice(list(SAVED.values()))(text))
+        options = {name: rng.choice(x) for name, x in OPTIONS.items() if rng.random() < 0.04}
+        options |= {"sentence_column": 1} if name == "ids" else {}
+        in_bulk = outcome(data, options)
+        with monkeypatch.context() as patch:
+            patch.setattr("seqlabel_fast.corpus._source.Source.take", lambda *_: None)
+            assert outcome(data, options) == in_bulk, (case, options, data)
+
+
 def check_sentence(sentence, lines):
     lists = [
         x

@@ -349,9 +349,9 @@ def test_label_studio_quotes_a_line_break_as_two_characters():
 def test_an_array_on_one_line_may_pass_the_limit_of_other_lines(monkeypatch):
     monkeypatch.setattr("seqlabel_fast.corpus._source._MAX_LINE_BYTES", 100)
     assert read(EXPORTS["Label Studio"]) == SENTENCES
-    monkeypatch.setattr("seqlabel_fast.corpus._source._MAX_ARRAY_CHARACTERS", 200)
-    with pytest.raises(CorpusError, match=r":1: .*256 MB"):
-        read(EXPORTS["Label Studio"])
+    monkeypatch.setattr("seqlabel_fast.corpus._source._MAX_ARRAY_BYTES", 1 << 20)
+    with pytest.raises(CorpusError, match=r":1: .*limit of 1 MB"):
+        read(EXPORTS["Label Studio"].strip() + " " * (1 << 20))
 
 
 MISQUOTED = {"text": TEXT, "spans": [{"start": 1, "end": 5, "label": "X", "text": "Mira"}]}
