@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..segmentation import Cuts, Offsets, Segmenter, Splitter, encodable
 from . import _words
 from ._alignment import Collator, aligned, batches_by_length
-from ._encoders import encode_in_windows, window_of
+from ._encoders import encode, window_of
 from ._loading import Name, load_classifier, quietly
 from ._model import CRFForTokenClassification, path_logits
 
@@ -105,11 +105,8 @@ class WordClassifier(nn.Module):
         """(B, S, R, K). A CRF that goes beyond words runs here, and gives its log-marginals."""
         if self.is_ours:
             logits = self.network.emissions(**inputs, word_mask=word_mask)
-        elif word_mask.shape[1] <= self._window:
-            logits = self.network(**inputs, return_dict=True).logits
         else:
-            inputs = {**inputs, "return_dict": True}
-            logits = encode_in_windows(self.network, inputs, self._window, "logits")
+            logits = encode(self.network, inputs, self._window, "logits").logits
         logits, crf = logits.float(), self._stored_crf
         masks = {"subwords": is_text, "all": inputs["attention_mask"] != 0}
         readings = [

@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.utils.generic import ModelOutput
 
 _USUAL_WINDOW = 512  # for encoders with relative positions and no limit; attention is quadratic
 _OVERLAP = 0.25  # of a window: at 512, each subword sees 63 or more on either side
@@ -56,15 +57,24 @@ def _setting(encoder: PreTrainedModel, *names: str) -> int:
     return next(filter(None, (getattr(config, name, None) for name in names)), 0)
 
 
-def encode_in_windows(encoder: nn.Module, inputs: dict[str, Any], size: int, output: str) -> Tensor:
-    """That (B, T, H) output of the encoder for its (B, T) `inputs`, and zero at padding.
+def encode(encoder: nn.Module, inputs: dict[str, Any], size: int, output: str) -> Any:
+    """The encoder's outputs for (B, T) `inputs`. Past `size`, only the one named: (B, T, H).
 
     Every window repeats its row's first and last subword, which are the special tokens that the
     encoder was trained to find there. A subword keeps its state from the window in which it lies
-    furthest from an edge.
+    furthest from an edge, and padding is zero.
     """
+    inputs = {name: x for name, x in inputs.items() if x is not None} | {"return_dict": True}
+    if ("input_ids" in inputs) == ("inputs_embeds" in inputs):
+        raise ValueError("expected either input_ids or inputs_embeds, and not both")
     subwords = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"]
-    shape = subwords.shape[:2]
+    if (shape := subwords.shape[:2])[1] <= size:
+        return encoder(**inputs)
+    if inputs.get("output_hidden_states") or inputs.get("output_attentions"):
+        raise ValueError(
+            f"hidden states and attentions are offered up to one window of {size} subwords, "
+            f"got {shape[1]}"
+        )
     attended = inputs.get("attention_mask", subwords.new_ones(shape)) != 0
     flat = {
         name: values.flatten(0, 1)
@@ -81,7 +91,7 @@ def encode_in_windows(encoder: nn.Module, inputs: dict[str, Any], size: int, out
         pieces += [state[kept] for state, (_, kept) in zip(states, group, strict=True)]
     joined = torch.cat(pieces)
     padded = joined.new_zeros(shape.numel(), joined.shape[1]).index_copy(0, positions, joined)
-    return padded.unflatten(0, shape)
+    return ModelOutput({output: padded.unflatten(0, shape)})
 
 
 def _windows(row: Tensor, size: int) -> list[tuple[Tensor, slice]]:

@@ -10,7 +10,7 @@ import transformers
 from packaging.version import Version
 from torch import Tensor, nn
 from transformers import AutoModelForTokenClassification, PreTrainedModel, PreTrainedTokenizerBase
-from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
+from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import CONFIG_NAME
 from transformers.utils.generic import can_return_tuple
 
@@ -23,7 +23,7 @@ from . import _loading, _tools
 from ._alignment import Collator, align, batches_by_length
 from ._bilstm import WordBiLSTM
 from ._config import CRFConfig, read_constraints, write_constraints
-from ._encoders import auto_class, encode_in_windows, trimmed, width_of, window_of
+from ._encoders import auto_class, encode, trimmed, width_of, window_of
 from ._loading import PLACE, Name, load_encoder, load_tokenizer, only
 from ._words import find_words, spread_over_words
 
@@ -210,8 +210,7 @@ class CRFForTokenClassification(PreTrainedModel):
         if self.training and not torch.compiler.is_compiling():
             _tools.check_head_is_saved(self)
         kwargs.update(token_type_ids=token_type_ids, inputs_embeds=inputs_embeds)
-        encoded = self._encode(input_ids, attention_mask, **kwargs)
-        logits = self._head(encoded.last_hidden_state, word_mask)
+        logits, encoded = self._score(input_ids, attention_mask, word_mask, **kwargs)
         loss: Any = None if labels is None else self._loss(logits, labels, word_mask, count)
         if self.crf is not None and not self.training:
             logits = path_logits(self.crf, logits, word_mask)
@@ -236,8 +235,7 @@ class CRFForTokenClassification(PreTrainedModel):
             model.crf.marginals(model.emissions(**batch), batch["word_mask"])
         """
         _check_masks(attention_mask=attention_mask, word_mask=word_mask)
-        states = self._encode(input_ids, attention_mask, **kwargs).last_hidden_state
-        return self._head(states, word_mask != 0)
+        return self._score(input_ids, attention_mask, word_mask != 0, **kwargs)[0]
 
     @torch.no_grad()
     def predict(
@@ -326,25 +324,13 @@ class CRFForTokenClassification(PreTrainedModel):
             raise ValueError(_NO_WORDS)
         return find_words(self.tokenizer, input_ids, attention_mask)
 
-    def _encode(
-        self, input_ids: Tensor | None, attention_mask: Tensor | None, **inputs: Any
-    ) -> Any:
-        inputs.update(input_ids=input_ids, attention_mask=attention_mask, return_dict=True)
-        inputs = {name: value for name, value in inputs.items() if value is not None}
-        given = [inputs[name] for name in ("input_ids", "inputs_embeds") if name in inputs]
-        if len(given) != 1:
-            raise ValueError("expected either input_ids or inputs_embeds, and not both")
-        if (length := given[0].shape[1]) <= self._window:
-            return self.encoder(**inputs)
-        if inputs.get("output_hidden_states") or inputs.get("output_attentions"):
-            raise ValueError(
-                f"hidden states and attentions are offered up to one window of {self._window} "
-                f"subwords, got {length}"
-            )
-        states: Any = encode_in_windows(self.encoder, inputs, self._window, "last_hidden_state")
-        return BaseModelOutput(states)
-
-    def _head(self, states: Tensor, word_mask: Tensor) -> Tensor:
+    def _score(
+        self, ids: Tensor | None, attention_mask: Tensor | None, word_mask: Tensor, **inputs: Any
+    ) -> tuple[Tensor, Any]:
+        """The emissions, and the encoder's outputs."""
+        inputs.update(input_ids=ids, attention_mask=attention_mask)
+        encoded = encode(self.encoder, inputs, self._window, "last_hidden_state")
+        states = encoded.last_hidden_state
         if word_mask.shape != states.shape[:2]:
             raise ValueError(
                 f"word_mask and labels must have the shape of input_ids, {tuple(states.shape[:2])},"
@@ -356,7 +342,7 @@ class CRFForTokenClassification(PreTrainedModel):
             states = states.to(torch.float32 if weight is None else weight.dtype)
             if self.lstm is not None:
                 states = self.lstm(self.dropout(states), word_mask)
-            return self.classifier(self.dropout(states))
+            return self.classifier(self.dropout(states)), encoded
 
     def _decode(self, batch: dict[str, Tensor]) -> list[list[int]]:
         batch = {name: values.to(self.device) for name, values in batch.items()}

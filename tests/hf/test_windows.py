@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from seqlabel_fast import hf
-from seqlabel_fast.hf._encoders import encode_in_windows
+from seqlabel_fast.hf._encoders import encode
 
 from . import tiny
 
 
-def surroundings(input_ids, attention_mask):
+def surroundings(input_ids, attention_mask, return_dict):
     """An encoder whose state is its subword, the window's ends, and the distance to each."""
     before = attention_mask.cumsum(1) - 1
     last = before[:, -1:].clamp(min=0)
@@ -29,7 +29,7 @@ def test_each_subword_keeps_its_place_its_special_tokens_and_context(size, lengt
     attended = attended.flip(1) if left else attended
     ids = torch.arange(attended.numel()).view_as(attended)
     inputs = {"input_ids": ids, "attention_mask": attended}
-    states = encode_in_windows(surroundings, inputs, size, "last_hidden_state")
+    states = encode(surroundings, inputs, size, "last_hidden_state").last_hidden_state
     for row in lengths.nonzero()[:, 0]:
         own = ids[row, attended[row]]
         subword, first, last, before, after = states[row, attended[row]].unbind(1)
