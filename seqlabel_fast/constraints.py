@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import schemes
-from ._inputs import counted_positions, find_bad_tags, previous_tags, read_flags
+from ._inputs import as_indices, counted_positions, find_bad_tags, previous_tags, read_flags
 
 __all__ = ["Constraints", "Violation"]
 
@@ -93,12 +93,9 @@ class Constraints:
         if tags.dim() != 2 or (mask is not None and mask.shape != tags.shape):
             shapes = " and ".join(str(tuple(x.shape)) for x in (tags, mask) if x is not None)
             raise ValueError(f"tags and mask must both have shape (B, T), got {shapes}")
-        if tags.is_floating_point():
-            raise TypeError(f"tags must be integers, got {tags.dtype}")
-        tags, edge = tags.cpu().long(), self.num_tags
-        counted = counted_positions(
-            tags, None if mask is None else read_flags("mask", mask.cpu())[0]
-        )
+        tags, edge = as_indices("tags", tags).cpu(), self.num_tags
+        flags = None if mask is None else read_flags("mask", mask.cpu())[0]
+        counted = counted_positions(tags, flags)
         find_bad_tags(tags, counted, self.num_tags)
         previous = previous_tags(tags, counted, edge)
         following = torch.nn.functional.pad(tags * counted, (0, 1), value=edge)

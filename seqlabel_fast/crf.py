@@ -130,9 +130,10 @@ class CRF(nn.Module):
         return cls._holding(read_flair(state_dict, prefix, start, stop))
 
     @classmethod
-    def _holding(cls, weights: Mapping[str, Tensor], **options: Any) -> "CRF":
-        crf = cls(len(weights["transitions"]), True, **options).to(weights["transitions"])
-        crf.load_state_dict(weights)
+    def _holding(cls, weights: list[Tensor], **options: Any) -> "CRF":
+        names = "transitions", "start_transitions", "end_transitions"
+        crf = cls(len(weights[0]), True, **options).to(weights[0])
+        crf.load_state_dict(dict(zip(names, weights, strict=True)))
         return crf
 
     def reset_parameters(self) -> None:

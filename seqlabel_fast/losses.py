@@ -31,9 +31,9 @@ def cross_entropy(
         return nn.functional.cross_entropy(
             input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
         )
-    return drop_in_loss(
-        input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
-    )
+    if size_average is not None or reduce is not None:
+        reduction = nn.CrossEntropyLoss(size_average=size_average, reduce=reduce).reduction
+    return drop_in_loss(input, target, weight, ignore_index, reduction, label_smoothing)
 
 
 def masked_cross_entropy(

@@ -1,4 +1,4 @@
-"""The weights of other libraries' CRFs, as this one's `state_dict`."""
+"""The weights of other libraries' CRFs, as this one's transitions, start and end."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from ..constraints import Constraints
 Weights = Mapping[str, Tensor]
 
 
-def read_allennlp(state_dict: Weights, prefix: str) -> tuple[Weights, Constraints | None]:
+def read_allennlp(state_dict: Weights, prefix: str) -> tuple[list[Tensor], Constraints | None]:
     transitions = _transitions(state_dict, prefix)
     num_tags, constraints = len(transitions), None
     if (table := state_dict.get(prefix + "_constraint_mask")) is not None:
@@ -19,25 +19,19 @@ def read_allennlp(state_dict: Weights, prefix: str) -> tuple[Weights, Constraint
                 f"got {tuple(table.shape)}"
             )
         constraints = Constraints(table[:-2, :-2], table[-2, :-2], table[:-2, -1])
-    edges = {
-        name: state_dict.get(prefix + name, transitions.new_zeros(num_tags))
-        for name in ("start_transitions", "end_transitions")
-    }
-    return {"transitions": transitions, **edges}, constraints
+    zeros = transitions.new_zeros(num_tags)
+    edges = [state_dict.get(f"{prefix}{edge}_transitions", zeros) for edge in ("start", "end")]
+    return [transitions, *edges], constraints
 
 
-def read_flair(state_dict: Weights, prefix: str, start: int, stop: int) -> Weights:
+def read_flair(state_dict: Weights, prefix: str, start: int, stop: int) -> list[Tensor]:
     transitions = _transitions(state_dict, prefix).T
     if start == stop or not all(0 <= tag < len(transitions) for tag in (start, stop)):
         raise ValueError(
             f"start and stop must be two tag ids from 0 to {len(transitions) - 1}, "
             f"got {start} and {stop}"
         )
-    return {
-        "transitions": transitions,
-        "start_transitions": transitions[start],
-        "end_transitions": transitions[:, stop],
-    }
+    return [transitions, transitions[start], transitions[:, stop]]
 
 
 def _transitions(state_dict: Weights, prefix: str) -> Tensor:

@@ -14,14 +14,10 @@ def drop_in_loss(
     logits: Tensor,
     target: Tensor,
     weight: Tensor | None,
-    size_average: bool | None,
     ignore_index: int,
-    reduce: bool | None,
     reduction: str,
     label_smoothing: float,
 ) -> Tensor:
-    if size_average is not None or reduce is not None:
-        reduction = torch.nn.CrossEntropyLoss(size_average=size_average, reduce=reduce).reduction
     # The usual call leaves its checks to the extension: in Python they would cost a tenth of it.
     if (
         type(logits) is type(target) is Tensor

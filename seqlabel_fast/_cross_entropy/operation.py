@@ -75,9 +75,8 @@ class CrossEntropy(Operation):
 def loss_of(rows: Rows) -> Tensor:
     if (loss := by_short_path(rows)) is not None:
         return loss
-    logits, tags, mask, weight, *_ = rows
-    way = route((logits, tags, mask, weight), "cross_entropy")
-    if way is FALLBACK and not any_requires_grad(weight):
+    way = route((rows.logits, rows.tags, rows.mask, rows.weight), "cross_entropy")
+    if way is FALLBACK and not any_requires_grad(rows.weight):
         return fallback.loss_of(rows)
     return run(CrossEntropy(rows))[0]
 
