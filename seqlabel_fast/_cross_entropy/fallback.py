@@ -22,7 +22,7 @@ KERNELS: Kernels = sys.modules[__name__]
 # but in one in its (N, K, T) layout. Past these lengths, roundings of 6e-8 can add up to over 1e-6.
 _LONGEST_ROW = 112 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else 56
 _LONGEST_PLANAR_ROW = 16
-_FEW_LOGITS = 2**16  # up to here, its loss in float64 takes less time than the many steps of ours
+_FEW_LOGITS = 2**15  # up to here, its loss in float64 takes less time than the many steps of ours
 
 
 def loss_of(rows: Rows) -> Tensor:
