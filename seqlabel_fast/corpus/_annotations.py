@@ -8,7 +8,7 @@ from typing import Any
 from ._document import Document, Record
 from ._names import LIST, TEXT, matching
 from ._reading import Column, Need, Reading
-from ._records import SURROGATE, key_of
+from ._records import RESHAPE, SURROGATE, key_of
 from ._source import CorpusError, shown
 from ._spans import CODE_POINTS, EXACT, UTF_16, Draft, Text, Written, texts
 
@@ -23,6 +23,7 @@ _USUAL = re.compile(r"(input_|gold_)?(labels?|spans|entities|ents|annotations?)|
 _OTHER = re.compile(r"(input_)*(tokens|words|sents|sentences|relations)")  # with offsets too
 _UPLOAD = re.compile(r"(/data/(upload|local-files)/|(s3|gs|azure-blob)://)\S.*|https?://\S+\.txt")
 _TASK_KEYS = {"annotations", "completions", "predictions"}
+_FEW_TEXTS = 10  # that may well hold no entity, one after another
 _EXAMPLE = '[0, 4, "PER"] or {"start": 0, "end": 4, "label": "PER"}'
 
 
@@ -61,12 +62,14 @@ def span_records(
     if not (any(chosen in x for x in head) if chosen else has_gold):
         cause = f"expected a list of spans such as {chosen or 'label'!r}, got the keys"
         advice = ", or give the gold file first" * (need is Need.PREDICTIONS)
-        raise reading.refusal(f"{cause} {shown(list(first))}; choose it with `tag_column=`{advice}")
+        raise reading.refusal(
+            f"{cause} {shown(list(first))}; choose it with `tag_column=`{advice}{RESHAPE}"
+        )
     if need is Need.PREDICTIONS and not any(predicted in x for x in head):
         raise reading.refusal("there are no predictions; give two files, or `predicted_column=`")
 
     def drafts() -> Iterator[Draft]:
-        seen = {chosen} if chosen else set()
+        seen, unlabelled, at_end = {chosen} if chosen else set(), 0, 0
         # JSON-MIN has a record for each annotation of a task, and one for a task that has none.
         for _, group in groupby(records, lambda x: x[2].get("id", x) if _is_task(x[2]) else x):
             (place, number, record), *_ = versions = list(group)
@@ -93,6 +96,12 @@ def span_records(
                 sides.append(_spans(reading, place, record.get(predicted)))
             others = {x: record[x] for x in record if x not in (text_key, key, "tokens")}
             yield Draft(place, text, sides, {"record": others, "line": number})
+            unlabelled, at_end = (unlabelled, 0) if any(sides[:1]) else (unlabelled + 1, at_end + 1)
+        # doccano exports the texts that nobody has reached as if they held no entities.
+        if unit == UTF_16 and not options.format and at_end > max(_FEW_TEXTS, unlabelled / 2):
+            cause = f"the last {at_end} texts have no spans, as if nobody had labelled them yet"
+            advice = 'export only the approved texts, or if these are done pass `format="spans"`'
+            raise CorpusError(f"{place}: {cause}; {advice}")
 
     # doccano counts as JavaScript does. The others are written in Python.
     is_python = is_prodigy or is_spacy or _is_task(first)
@@ -180,7 +189,7 @@ def _text(place: str, record: Record, key: str, is_task: bool) -> str:
     if not isinstance(text := record.get(key), str) or SURROGATE.search(text):
         found = shown(text) if key in record else f"the keys {shown(list(record))}"
         cause = f"expected text in {shown(key)}, got {found}; name its key with `token_column=`"
-        raise CorpusError(f"{place}: {cause}")
+        raise CorpusError(f"{place}: {cause}{RESHAPE}")
     if is_task and _UPLOAD.fullmatch(text):
         cause = f"the task holds the path of an upload, {shown(text)}, and not its text"
         raise CorpusError(f"{place}: {cause}; put the file's text in its place")
@@ -237,6 +246,7 @@ def _span(place: str, item: Any) -> Written | None:
     if isinstance(item, list | tuple) and len(item) >= 3:
         if len(item) > 3 or isinstance(item[0], str):
             numbers, strings = ([x for x in item if isinstance(x, str) == y] for y in (False, True))
+            strings = strings[len(strings) > 2 :]  # an id, before the type and the quote
             if len(numbers) == 2:
                 return Written(place, numbers[0], numbers[1], None, None, strings)
         return Written(place, *item) if len(item) == 3 else None

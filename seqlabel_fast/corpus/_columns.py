@@ -11,7 +11,7 @@ from seqlabel_fast import schemes
 from . import _names
 from ._document import Sentence
 from ._names import holds_spans, looks_like_tag, matching, mostly
-from ._reading import BOUNDARY, ELEMENT, PROBABILITY, Column, Need, Reading
+from ._reading import BOUNDARY, ELEMENT, PATTERN_LINES, PROBABILITY, Column, Need, Reading
 from ._source import BLANKS, Line, Rows, plain_character, shown, words
 
 COMMENT_MARKS = ("#", ";", "$", "%", "//")
@@ -59,6 +59,7 @@ class Columns:
         rows = list(dropwhile(lambda row: self.header and row[2] != self.header, rows))
         rows = [row for row in rows if len(row[2]) == self.width and row[2] != self.header]
         self.rows = rows = rows or [(1, "", ["_"] * self.width)]
+        self.is_regular = bool(self.header) or 3 * len(rows) >= 2 * len(reading.rows)
         self.columns = list(zip(*([x.strip() or x for x in y[2]] for y in rows), strict=True))
         self.features = list(map(self._index, options.feature_columns))
         self.breaks = dict.fromkeys(map(self._index, self._id_columns()), True)
@@ -139,6 +140,10 @@ class Columns:
         if len(set(self.tags)) < len(self.tags) and not options.predicted_column:
             cause = f"expected gold and predicted tags, got only column {self.tags[0] + 1}"
             raise refusal(f"{cause}; give two files, or `predicted_column=`")
+        is_split = self.breaks or self.reading.has_breaks or len(self.reading.rows) < PATTERN_LINES
+        if not (self.is_regular or is_split or options.format or self.width == 1):
+            advice = 'write each word as word/TAG, or for a token a line pass `format="columns"`'
+            raise refusal(f"the lines look like sentences, in a format that is not known; {advice}")
         used = [x + 1 for x in (self.token, *self.tags, *self.features, *self.breaks)]
         if len(set(used)) < len(used):
             raise refusal(f"expected different columns for each purpose, got {used}; {_CHOOSE}")
@@ -173,14 +178,14 @@ class Columns:
 
     def __iter__(self) -> Iterator[Sentence]:
         reading, width = self.reading, self.width
-        may_nest = self.has_spans and reading.need is not Need.PREDICTED_TAGS
+        may_be_meant = self.has_spans and reading.need is not Need.PREDICTED_TAGS
         entities = [x for x in self.rivals if not any(map(_PHRASE.fullmatch, self.columns[x]))]
-        rivals = {x: Counter[tuple[str, str]]() for x in entities if may_nest}
+        rivals = {x: Counter[str]() for x in entities if may_be_meant}
         title = self._title()
         for lines, cells in blocks(self._at_breaks(self._rows()) if self.breaks else self._rows()):
             tags = [cells[index::width] for index in self.tags]
-            for index, pairs in rivals.items():
-                pairs.update(zip(tags[0], cells[index::width], strict=True))
+            for index, counts in rivals.items():
+                counts.update(cells[index::width])
             if title and title in map(str.strip, tags[-1][lines[0] == self.rows[0][0] :]):
                 title = None
             features = [map(str.strip, cells[x::width]) for x in self.features]
@@ -188,9 +193,9 @@ class Columns:
         if title:
             advice = "remove a title or header, or name the tags' column with `tag_column=`"
             raise reading.refusal(f"no other line has the tag {shown(title)}; {advice}")
-        for index in (x for x, pairs in rivals.items() if _is_nested(pairs)):
-            cause = f"column {self.tags[0] + 1} may hold only nested entities, since column"
-            raise reading.refusal(f"{cause} {index + 1} has more; choose one with `tag_column=`")
+        for index in (x for x, counts in rivals.items() if _are_entities(counts)):
+            cause = f"columns {index + 1} and {self.tags[0] + 1} may hold rival or nested entities"
+            raise reading.refusal(f"{cause}; choose one with `tag_column=`")
 
     def _title(self) -> str | None:
         """A title that passes for a row still ends in a word that is no tag of the other rows."""
@@ -208,11 +213,16 @@ class Columns:
         is_solid = not any(self.rows[0][0] < n < self.rows[-1][0] for n in blanks)
         are_words = self.splitter.quoted and mostly(x[1:] for x in self.columns[self.token])
         gaps = [[], ["", "O"], ["", " O"]] if is_solid and are_words else [[]]
+        # Corpora of slots end each sentence with its intent, alone on a line.
+        ends = [a for (n, _, a), (following, *_) in pairwise(reading.rows) if following > n + 1]
+        has_intents = width > 1 and len(ends) > 1 and not any(x[1:] for x in ends)
         for number, line, fields in self.splitter.rows(reading.lines, reading):
             is_mark = len(fields) == width and fields[0] in ("-X-", "-DOCSTART-")
             if (is_mark and line[:2] != " -") or fields in gaps or BOUNDARY.match(line):
                 is_between |= self.ends_at_blanks
                 yield (), [], self.ends_at_blanks
+            elif has_intents and not (fields[1:] or is_between or reading.next_line().strip()):
+                reading.leave_out(f"{reading.name}:{number}", "intents left out")
             elif fields != self.header and not self._is_comment(line, fields, is_between):
                 fields = fields if len(fields) == width else self._fitted(number, line, fields)[0]
                 is_between = False
@@ -266,7 +276,8 @@ class Columns:
         if not line.startswith(COMMENT_MARKS):
             return bool(ELEMENT.fullmatch(line))
         if not is_row:
-            return len(words(line)) > 1 and not self._is_tag(words(line)[-1])
+            may_be_row = not words(line)[1:] and (self.token == 0 or fields[1:])
+            return not (may_be_row or self._is_tag(words(line)[-1]))
         last, is_marked = fields[self.tags[-1]].strip(), re.match(r"(#+|;+)[ \t]", line)
         is_token = self.token == 0 and " " not in fields[0] and not self._is_word(last)
         return bool(is_marked) and not is_token and not self._is_tag(last)
@@ -304,12 +315,11 @@ class Columns:
         if options.tag_column and fields[last:] and all(map(schemes.is_span_label, fields[last:])):
             return (fields + [""] * width)[:width], fields  # with a tag for each depth of nesting
         first = self.rows[0][0]
-        is_regular = self.header or 3 * len(self.rows) >= 2 * len(self.reading.rows)
         if width == 1:
             advice = 'pass `format="columns"` for a token a line, or else `format="text"`'
         elif self.splitter == ("\t", False) and any(x[:1] == '"' and x[1:] for x in fields):
             advice = 'if a spreadsheet has quoted a cell, pass `format="csv"`'
-        elif number < first and is_regular and not self._is_tag(words(line)[-1]):
+        elif number < first and self.is_regular and not self._is_tag(words(line)[-1]):
             advice = "if this line is a title, remove it or start it with '# '"
         else:
             advice = (
@@ -363,12 +373,7 @@ def _number(field: str) -> int:
     return int(match[1]) if (match := _NUMBER.fullmatch(field)) else -1
 
 
-def _is_nested(pairs: Counter[tuple[str, str]]) -> bool:
-    """Whether our entities are fewer than the other column's, and lie inside them."""
-    typed = Counter[tuple[bool, ...]]()
-    for tags, count in pairs.items():
-        typed[tuple(bool(schemes.type_of(tag.strip())) for tag in tags)] += count
-    ours, theirs = (typed[True, True] + typed[x] for x in ((True, False), (False, True)))
-    # The edges of words hold every entity too, but they are marked nearly everywhere.
-    is_everywhere = pairs.total() >= _MANY_ROWS and 4 * theirs > 3 * pairs.total()
-    return not is_everywhere and theirs > max(ours, 1) and 10 * typed[True, False] <= ours
+def _are_entities(tags: Counter[str]) -> bool:
+    """The edges of words are span labels too, but they are marked nearly everywhere."""
+    typed = sum(count for tag, count in tags.items() if schemes.type_of(tag.strip()))
+    return typed > 1 and not (tags.total() >= _MANY_ROWS and 4 * typed > 3 * tags.total())

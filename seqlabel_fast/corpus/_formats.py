@@ -14,6 +14,8 @@ from ._spans import Text
 Items = Iterable[Sentence | Text]
 Format = Callable[[Reading], Items]
 
+_DEPTH = 3  # of the keys that lead to wrapped records
+
 
 def _by_shape(reading: Reading, items: _records.Items) -> Items:
     first, items = _records.ahead(unwrapped(reading, items), 1)
@@ -47,12 +49,14 @@ def unwrapped(reading: Reading, items: _records.Items) -> _records.Items:
     for number, item in items:
         for key in paths[0]:
             item = item.get(key) if isinstance(item, dict) else None
-        if not isinstance(item, list):
-            raise reading.error(number, f"expected a list of records in {shown(key)}")
+        if not isinstance(item := _listed(item), list):
+            raise reading.error(
+                number, f"expected a list of records in {shown('.'.join(paths[0]))}"
+            )
         yield from ((number, x) for x in item if x)
 
 
-def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[list[str]]:
+def _paths_to_records(reading: Reading, item: Any, depth: int = _DEPTH) -> Iterator[list[str]]:
     """The keys that lead to each list of records, in an object that is not one itself."""
 
     def is_record(x: Any) -> bool:
@@ -62,11 +66,17 @@ def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[l
         return bool(has_spans) or (isinstance(x, dict) and _records.holds_tokens(reading, x))
 
     is_outer = isinstance(item, dict) and reading.options.token_column not in item
-    if depth and is_outer and not (_annotations.holds_text(item) or is_record(item)):
+    if (depth < _DEPTH or is_outer) and isinstance(found := _listed(item), list):
+        yield from [[]] * any(map(is_record, found))
+    elif depth and is_outer and not (_annotations.holds_text(item) or is_record(item)):
         for key, value in item.items():
-            if isinstance(value, list) and any(map(is_record, value)):
-                yield [key]
             yield from ([key, *keys] for keys in _paths_to_records(reading, value, depth - 1))
+
+
+def _listed(value: Any) -> Any:
+    """A map from numbers stands for a list."""
+    is_map = isinstance(value, dict) and "".join(map(str, value)).isdecimal()
+    return list(value.values()) if is_map else value
 
 
 def _json(reading: Reading) -> Items:

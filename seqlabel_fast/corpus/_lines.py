@@ -24,6 +24,9 @@ def inline(reading: Reading) -> Iterator[Sentence]:
     options, separator = reading.options, reading.options.delimiter or _separator(reading) or "/"
     counts = [x.count(separator) for line in reading.first_lines for x in words(line)]
     width = 1 + min(filter(None, counts), default=1)  # a word may hold the separator too
+    if not options.format and len(counts) >= PATTERN_LINES and mostly(x >= width for x in counts):
+        cause = f"most words hold {separator!r} more than once, as if no space stood between them"
+        raise reading.refusal(f'{cause}; separate them with spaces, or pass `format="inline"`')
     if width < reading.width:
         raise reading.refusal("each word has one tag; give gold and predicted as two files")
     tags = [options.tag_column or -1]

@@ -251,6 +251,9 @@ def _paired(gold: Reading, predicted: Reading) -> Iterator[Sentence | Text]:
                 advice = "to pair the tags by their places alone, pass `ignore_tokens=True`"
                 raise CorpusError(f"the tokens differ, {place}; {advice}")
             counts = f"{len(a.tokens)} gold tokens and {len(b.tokens)} predicted"
+            place += "; what `seqlabel tag` wrote holds the gold too, so score it alone" * bool(
+                a.cut_from
+            )
             raise CorpusError(f"sentence {number} has {counts}; they differ {place}")
         a.predicted = b.tags
         yield a

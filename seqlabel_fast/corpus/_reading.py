@@ -120,7 +120,8 @@ class Reading(Source):
             fitting = [x for x in samples if mostly(_is_csv(y, is_named) for y in samples[x])]
             delimiter = [*headed, *"\t" * _has_tabs(lines), *fitting, " "][0]
         # A lone quote is a common token, so between tabs only exports are read with CSV's rules.
-        is_export = delimiter == "\t" and (is_csv or mostly(x.endswith('"') for x in lines))
+        is_export = delimiter == "\t" and mostly(x.endswith('"') for x in lines)
+        is_export |= is_csv and delimiter in ("\t", " ")
         return Splitter(delimiter, quoted=delimiter in (",", ";") or is_export)
 
     @cached_property

@@ -19,12 +19,13 @@ Items = Iterator[tuple[int, Any]]  # each with its line or its number
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 USUAL_KEYS = ("tokens", "tags", "predicted")
+RESHAPE = ". Other shapes, such as spans that count tokens, must first be made into tags or offsets"
 SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_OBJECT = re.compile(r'\s*(\[\s*){0,2}\{\s*"[^"\n]*"\s*:')
 _PAIR = re.compile(rf"\s*(\[\s*)?\[\s*({_STRING}\s*,\s*(\{{|\[\s*[\[{{\]])|\[\s*{_STRING}\s*[,\]])")
 # A first line that is no whole record. A pair of lists begins as an array of pairs does.
-_ARRAY = re.compile(rf"\s*(\[\s*(\{{|\]|\[\s*({_STRING}\s*,\s*[\[{{]|\[|$)|$)|\{{\s*$)")
+_ARRAY = re.compile(rf"\s*(\[\s*(\{{|\]|\[\s*({_STRING}\s*,\s*[\[{{]|[\[{{]|$)|$)|\{{\s*$)")
 _FRAME = re.compile(rf'\s*\{{{_STRING}:\{{"\d+":')  # pandas writes a map for each column
 _QUOTED = rf"{_STRING}|'(?:[^'\\]|\\.)*'"
 _ITEM = re.compile(rf"{_QUOTED}|(?<!\w)-?[0-9]+", re.DOTALL)
@@ -185,6 +186,8 @@ def as_record(source: Source, number: int, item: Any) -> Record:
     """Values that have no names get them by their kinds and their order."""
     if isinstance(item, Mapping):
         return item if type(item) is dict else dict(item)
+    if isinstance(item, list) and {*map(type, item)} == {dict}:  # one for each token
+        return {key: [x.get(key) for x in item] for key in item[0]}
     if not isinstance(item, list | tuple) or len(item) < 2:
         raise source.error(number, f"expected a JSON object or a pair, got {shown(item)}")
     if isinstance(item[0], str) and isinstance(item[1], Mapping):
@@ -262,7 +265,8 @@ def token_records(reading: Reading, records: Items) -> Iterator[Sentence]:
             got = shown(record[key]) if key in record else "no such key"
             raise reading.error(number, f"expected a list in {shown(key)}, got {got}")
         if len(found) != (count := len(record[keys[0]])):
-            raise reading.error(number, f"got {count} tokens but {len(found)} {shown(key)}")
+            cause = f"got {count} tokens but {len(found)} {shown(key)}"
+            raise reading.error(number, cause + RESHAPE * bool({list, dict} & {*map(type, found)}))
         if not kinds.issuperset(map(type, found)):
             odd = next(x for x in found if type(x) not in kinds)
             raise reading.error(number, f"expected strings in {shown(key)}, got {shown(odd)}")
@@ -318,7 +322,7 @@ def _chosen_keys(reading: Reading, number: int, record: Record) -> list[str]:
         found = [key for key in _keys(record, chosen, *patterns) if key not in keys]
         if len(found) != 1 and (found or chosen or len(keys) < reading.width):
             got = f"got {len(found)} among {shown(found or list(record))}"
-            got += f'; see `{option}=`, or for text with offsets `format="spans"`'
+            got += f'; see `{option}=`, or for text with offsets `format="spans"`{RESHAPE}'
             raise reading.error(number, f"expected one list such as {chosen or usual!r}, {got}")
         keys += found
     return keys

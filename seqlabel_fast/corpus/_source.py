@@ -78,6 +78,9 @@ class Source:
         self._at, self._count = 0, self._count - len(head)
         return head
 
+    def next_line(self) -> str:
+        return "".join(line for _, line, _ in self.peek(1, lambda _: True))
+
     def take(self, pattern: re.Pattern[str], delimiter: str) -> Rows | None:
         """In bulk, the next lines that match. What follows the first group is a blank line."""
         if not (found := pattern.match(self._text, self._at)):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -94,6 +95,7 @@ def texts(reading: Reading, drafts: Iterable[Draft], *units: str | None) -> Iter
     for draft in head:  # a later text may show how the first one counts
         for side, spans in zip(sides, draft.sides, strict=False):
             side.fitting(draft.text, spans)
+            side.types.update(x.type for x in spans if isinstance(x.type, str))
     for place, text, written, details in drafts:
         found = [side.entities(text, spans) for side, spans in zip(sides, written, strict=False)]
         yield Text(place, Document(text, *found, **details), bool(found))  # type: ignore[arg-type]
@@ -113,6 +115,7 @@ class _Offsets:
         self.named = CODE_POINTS if unit == EXACT else reading.options.offsets
         self.ways: Sequence[str] = [self.named] if self.named else OFFSETS
         self.cuts: Counter[str] = Counter()  # the unquoted spans, by how they fit words
+        self.types: set[str] = set()  # those of the first texts
 
     def fitting(self, text: str, spans: list[Written]) -> dict[str, Bounds]:
         """The spans' code points, by each way that fits the text and gives the most quotes."""
@@ -172,7 +175,13 @@ class _Offsets:
                 entities.append(Entity(start, end, self._type(span, covered)))
             else:
                 self.reading.leave_out(span.place, "spans left out, which hold only white space")
-        return entities
+        return _joined(text, entities) if self._has_tags else entities
+
+    @cached_property
+    def _has_tags(self) -> bool:
+        """Whether the types are tags, as B-DRUG and I-DRUG are, and as B-cell alone is not."""
+        tags = self.types - {"O"}
+        return self.unit != EXACT and len(tags) > 1 and all(map(schemes.type_of, tags))
 
     def _type(self, span: Written, covered: str) -> str:
         type_ = span.type
@@ -187,6 +196,16 @@ class _Offsets:
             advice = "; name integer types with `labels=`" if type(type_) is int else ""
             raise CorpusError(f"{span.place}: expected a span's type, got {shown(type_)}{advice}")
         return type_.strip()
+
+
+def _joined(text: str, tagged: list[Entity]) -> list[Entity]:
+    joined, previous = list[Entity](), "O"
+    for start, end, tag in sorted(tagged):
+        if schemes.continues(previous, tag) and not text[joined[-1].end : start].strip():
+            start, end = joined[-1].start, max(end, joined.pop().end)
+        joined += [Entity(start, end, schemes.type_of(tag) or tag)] * (tag != "O")
+        previous = tag
+    return joined
 
 
 def positions(text: str, unit: str) -> Sequence[int]:

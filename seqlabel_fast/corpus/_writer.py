@@ -128,8 +128,11 @@ def rewritten(
             raise reading.refusal("tokens and tags cannot replace this file; choose another output")
         if sentence.tokens[0] == NO_TOKEN:
             raise reading.refusal("the file holds only tags; pass `token_file=`")
-        if not writer and reading.layout in _TABLES and (more := reading.usual_width() - 2) > 0:
-            what = f"only the tokens and their tags are written as {format}; columns left out"
+        more = reading.usual_width() - 2 if not writer and reading.layout in _TABLES else 0
+        if not writer and reading.layout == "table" and not sentence.cut_from and format != "jsonl":
+            more = len(sentence.record or ()) - 2
+        if more > 0:
+            what = "another format keeps only the tokens and their tags; columns left out"
             reading.leave_out(f"{reading.name}:1", what, more)
         seen.clear()
         writer = writer or Writer(format, reading.name)

@@ -127,7 +127,7 @@ def test_a_csv_file_keeps_its_columns(seqlabel, options):
 
 def test_columns_that_another_format_leaves_out_are_missed_aloud(seqlabel):
     result = seqlabel("convert", "a", "--to", "BIO", "--output", "b.jsonl", a="a NN I-X\n")
-    assert "a:1: only the tokens and their tags are written as jsonl" in result.err
+    assert "a:1: another format keeps only the tokens and their tags" in result.err
 
 
 def test_bare_types_gain_prefixes(seqlabel):
@@ -173,3 +173,8 @@ def test_another_tag_may_stand_for_o(seqlabel):
 def test_repairing_in_place_adds_no_byte_order_mark(seqlabel):
     seqlabel("convert", "a", "--to", "BIO", "--encoding", "utf-8-sig", "--output", "a", a="a I-X")
     assert Path("a").read_bytes() == b"a B-X"
+
+
+def test_the_other_columns_of_records_are_missed_aloud(seqlabel):
+    result = seqlabel("convert", "-", "--to", "BIO", stdin="text,tags,intent\na b,B-X O,fly\n")
+    assert (result.out, "columns left out: 1" in result.err) == ("a\tB-X\nb\tO\n\n", True)

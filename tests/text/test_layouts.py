@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from seqlabel_fast import schemes
-from seqlabel_fast.corpus import NO_TOKEN, CorpusError, Reader, Sentence
+from seqlabel_fast.corpus import NO_TOKEN, CorpusError, CorpusWarning, Reader, Sentence
 from tests.text.test_corpus import read, stream
 
 pytestmark = pytest.mark.filterwarnings("error::seqlabel_fast.corpus.CorpusWarning")
@@ -227,14 +227,71 @@ def test_a_last_column_of_nested_entities_is_refused(numbers):
     [
         "EU NNP B-NP B-ORG\nrejects VBZ B-VP O\nGerman JJ B-NP O\ncall NN I-NP O\n",
         "EU S-n B-ORG\n" + "".join(f"{x} S-n O\n" for x in "abcdefghijklmnopqrstuvwxyz.,!?"),
-        "EU O B-ORG\nrejects B-LISTED O\nGerman B-LISTED O\n",
         "token gold predicted\nEU B-ORG B-ORG\nrejects O B-ORG\n",
     ],
-    ids=["chunks", "word edges", "a gazetteer", "predictions"],
+    ids=["chunks", "word edges", "predictions"],
 )
 def test_other_columns_of_span_labels_are_no_rivals(text):
     [(_, tags)] = read(text)
     assert tags == ["B-ORG"] + ["O"] * len(tags[1:])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "EU O B-ORG\nrejects B-LISTED O\nGerman B-LISTED O\n",
+        "EU B-ORG B-ORG\nrejects O O\nGerman B-MISC O\n",
+        "EU B-A B-ORG\nrejects B-A O\nGerman O O\n" + "a O B-ORG\n" * 5 + "b O O\n" * 9,
+    ],
+    ids=["a gazetteer", "gold beside predictions", "a smaller layer"],
+)
+def test_of_two_columns_of_entities_the_user_chooses(text):
+    with pytest.raises(CorpusError, match=r"columns 2 and 3 .*`tag_column=`"):
+        read(text)
+    for options in {"tag_column": -1}, {"feature_columns": [2]}:
+        assert read(text, **options)[0][1][:3] == ["B-ORG", "O", "O"]
+
+
+def test_an_intent_below_each_sentence_is_left_out():
+    text = "Mira B-PER\nsings O\nplay\n\nRome B-LOC\nfly#book\n\n" * 2
+    with pytest.warns(CorpusWarning, match=":3: intents left out: 4"):
+        assert read(text) == NER * 2
+    with pytest.warns(CorpusWarning):
+        assert rewritten(text) == text.replace("B-", "S-")
+    with pytest.raises(CorpusError, match=":16: expected 2 columns"):
+        read(text + "a O\nb\nc O\nplay\n")
+    with pytest.raises(CorpusError, match=":9: expected 2 columns"):
+        read("a O\nb O\n\n" * 2 + "a O\nb O\nc\n")
+
+
+@pytest.mark.parametrize("options", [{}, {"tag_column": -1}])
+def test_sentences_in_an_unknown_format_never_become_rows(options):
+    text = "".join(f"to:O {'a:O ' * x}<=> fly\n" for x in range(6))
+    with pytest.raises(CorpusError, match="look like sentences"):
+        read(text, **options)
+    assert read(text, format="columns", tag_column=-1) == [(["to:O"] * 6, ["fly"] * 6)]
+
+
+def test_tagged_words_with_no_space_between_them_are_refused():
+    text = "a/n|b/v\nc/n\na/n|b/v|c/n\n" * 2
+    with pytest.raises(CorpusError, match="separate them with spaces"):
+        read(text)
+    assert read(text.replace("|", " "))[0] == (["a", "b"], ["n", "v"])
+
+
+def test_prefixes_with_no_hyphen_are_not_taken_for_bare_types():
+    with pytest.raises(CorpusError, match=":1: expected a hyphen"):
+        read("Mira BPER\nRao IPER\nsings O\n")
+    assert read("a BRAND\nb ITEM\nc O\n")[0][1] == ["BRAND", "ITEM", "O"]
+
+
+@pytest.mark.parametrize("comment", ["#DOCSTART", "$Mira"])
+def test_a_comment_needs_no_space_where_no_token_comes_first(comment):
+    assert read(f"{comment}\n1\tMira\tB-PER\n2\tsings\tO\n\n{comment}\n1\tRome\tB-LOC\n") == NER
+
+
+def test_csv_may_be_separated_by_spaces():
+    assert read('a O\n"""" B-X\n', format="csv") == [(["a", '"'], ["O", "B-X"])]
 
 
 @pytest.mark.parametrize("tag", ["B-نام\u200cها", "اسم\u200cخاص", "അവന്\u200d"])  # noqa: RUF001

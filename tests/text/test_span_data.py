@@ -539,3 +539,49 @@ def test_io_may_not_merge_neighbours():
     assert read(doccano("a b", [[0, 3, "X"]]), scheme="IO") == [(["a", "b"], ["I-X", "I-X"])]
     with pytest.raises(CorpusError, match=r":1: IO would merge.*`scheme=`"):
         read(doccano("a b", [[0, 1, "X"], [2, 3, "X"]]), scheme="IO")
+
+
+def test_spans_whose_types_are_tags_are_joined():
+    spans = [[0, 4, "B-PER"], [5, 8, "I-PER"], [9, 13, "O"], [14, 18, "I-LOC"]]
+    assert read(doccano(spans=spans)) == SENTENCES
+    for types in ["B-cell"], ["B-cell", "gene"]:
+        [document] = Reader().read_documents([{"text": "a", "label": [[0, 1, x] for x in types]}])
+        assert [x.type for x in document.spans] == types
+
+
+def test_a_span_may_begin_with_an_id():
+    spans = [[f"T{a}", x, a, b, TEXT[a:b]] for a, b, x in SPANS]
+    assert read(lines({"text": TEXT, "labels": spans})) == SENTENCES
+
+
+def test_a_doccano_project_that_was_labelled_only_in_part_is_refused():
+    blank = doccano("a", [])
+    with pytest.raises(CorpusError, match=r'last 11 texts .*`format="spans"`'):
+        read(doccano() * 5 + blank * 11)
+    assert len(read(doccano() + blank * 11, format="spans")) == 13
+    assert len(read((blank * 11 + doccano()) * 2 + blank * 11)) == 37
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"tokenized_text": ["Mira", "left"], "ner": [[0, 0, "PER"]]},
+        {"tokens": ["Mira", "left"], "entities": [{"start": 0, "end": 1, "type": "PER"}]},
+        {"text": "Mira left", "ner": [["Mira", "PER"]]},
+    ],
+)
+def test_a_shape_that_no_option_reads_is_named_as_such(record):
+    with pytest.raises(CorpusError, match="must first be made into tags or offsets"):
+        read(lines(record))
+
+
+def test_sentences_of_objects_and_maps_of_records_are_read():
+    objects = [[{"text": x, "ner": y} for x, y in zip(*row, strict=True)] for row in SENTENCES]
+    by_id = {x: {"tokens": a, "labels": b} for x, (a, b) in enumerate(SENTENCES)}
+    for value in objects, by_id, {"data": by_id, "meta": {}}:
+        assert read(json.dumps(value)) == read(json.dumps(value, indent=1)) == SENTENCES
+
+
+def test_tags_that_are_cut_otherwise_than_gold_spans_point_to_their_own_gold():
+    with pytest.raises(CorpusError, match="score it alone"):
+        list(Reader().read_pair(stream(doccano()), stream("Mira O\nRao O\n")))
