@@ -1,13 +1,17 @@
-"""Scoring beside seqeval, and every other public call that takes tags, words or files."""
+"""Scoring beside its peers, and every other public call that takes tags, words or files."""
 
 import operator
 import random
+import re
+import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
+from shutil import which
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -59,6 +63,7 @@ def scoring(options: Namespace) -> Iterator[Case]:
     """Scoring BIO tags.
 
     seqeval's quickest call, `f1_score`, gives one figure. `score` gives the whole report.
+    The command reads a file, as conlleval does, which must be on the PATH as `conlleval.pl`.
     """
     corpus = cache(
         partial(make_corpus, min(options.tokens, 1000) if options.quick else options.tokens)
@@ -80,6 +85,33 @@ def scoring(options: Namespace) -> Iterator[Case]:
         yield Case(
             "F1", place, contenders, ["seqeval"], unit="tokens", effort=EFFORT, holds_pages=False
         )
+
+    def command(name: str) -> Contender:
+        ours = [sys.executable, "-m", "seqlabel_fast", "score", "-"]
+        if name != OURS and not which("conlleval.pl"):
+            raise ModuleNotFoundError(name="conlleval.pl")
+        rows = [
+            [f"word {a} {b}\n" for a, b in zip(*x, strict=True)]
+            for x in zip(*corpus(), strict=True)
+        ]
+        text, arguments = "\n".join(map("".join, rows)), ours if name == OURS else ["conlleval.pl"]
+        call = partial(subprocess.check_output, arguments, input=text.encode())
+        return Contender(call, _counts, tolerance=0, count=sum(map(len, rows)))
+
+    contenders = {name: partial(command, name) for name in (OURS, "conlleval")}
+    yield Case(
+        "The command",
+        "default",
+        contenders,
+        ["conlleval"],
+        unit="tokens",
+        effort=EFFORT,
+        holds_pages=False,
+    )
+
+
+def _counts(report: bytes) -> list[torch.Tensor]:
+    return [torch.tensor([*map(float, re.findall(rb"\d+", report.splitlines()[0]))]).double()]
 
 
 def calls(options: Namespace) -> Iterator[Case]:
