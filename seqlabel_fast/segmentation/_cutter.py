@@ -117,7 +117,7 @@ class Cutter(dict[str, bytes]):
         opens[starts.searchsorted(parts[0])] = opens[-1] = True
         if not split_sentences and len(starts) > 1:
             self._open_sentences(opens, text, codes, traits, starts, ends)
-        if self._rules.keeps_spaces and not split_words:
+        if self._rules.keeps_spaces:
             (at,) = (~opens[1:] & (ends != np.roll(starts, -1))).nonzero()
             at = at[[text[x].isspace() for x in ends[at].tolist()]]
             starts, opens = np.insert(starts, at + 1, ends[at]), np.insert(opens, at + 1, False)

@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from seqlabel_fast.segmentation._pieces import (
     LINK,
@@ -20,6 +20,7 @@ from seqlabel_fast.segmentation._pieces import (
 from seqlabel_fast.segmentation._rarity import shape_betrays
 
 Corpus = Sequence[Sequence[str]]
+Key = TypeVar("Key")
 
 MAX_JOINED = 32  # characters in a word that is made of pieces
 # These give nothing of a corpus away, so one example is enough.
@@ -28,6 +29,9 @@ KNOWN_CLITICS = frozenset(["n't", "'s", "'m", "'d", "'ll", "'re", "'ve", "l'", "
 MIN_LISTED = 3  # occurrences of a word that is stored in clear
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole
 _SPACE_SHARE = 0.01  # fewer are a corpus's flaws
+# Of tokens that are spaces, or words that need none. With fewer, as from spaCy, the spaces that a
+# corpus of words has are only the surplus ones.
+_TELLING_SHARE = 1 / 3
 # Tokens do not show whether a space stood between them, as in "Oslo - Rome". So a shape is taken
 # to be whole although it is found apart this many times as often.
 _SPACED = 3
@@ -43,23 +47,23 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
     """
     counts = Counter(chain.from_iterable(corpus))
     usable = {x: n for x, n in counts.items() if RUN.fullmatch(x) and x == encodable(x)}
+    keeps_spaces = counts[" "] > _SPACE_SHARE * counts.total()
     if _is_of_characters(corpus, usable):
         has_lone_marks = any(unicodedata.category(x[0]) == "Mn" for x in usable)
-        keeps_spaces = counts[" "] > _SPACE_SHARE * counts.total()
         unit = "code points" if has_lone_marks else "characters"
         return {"unit": unit, "keeps_spaces": keeps_spaces}
     links = sum(n for x, n in usable.items() if LINK.fullmatch(x))
     keeps_links = links >= counts["http"] + counts["https"] + counts["www"]
     usable = {x: n for x, n in usable.items() if len(x) <= MAX_JOINED}
     shape_of = {x: shape(x) for x in counts}
-    shapes = _totals(usable, shape_of.__getitem__)
+    shapes = totals(usable, shape_of.__getitem__)
     joined = {x: n for x, n in usable.items() if pieces(x, True)[1:]}
     # A word of a script without spaces has the shape "a", which says nothing about where it ends.
     marked = {
         x: n for x, n in joined.items() if not (_has_touching_words(x) or shape_betrays(x, n))
     }
-    joined_shapes = _totals(marked, shape_of.__getitem__)
-    elided = _totals({x: n for x, n in usable.items() if "'" in folded(x)}, folded)
+    joined_shapes = totals(marked, shape_of.__getitem__)
+    elided = totals({x: n for x, n in usable.items() if "'" in folded(x)}, folded)
     cuttable = _CUT_SHAPES if _clitics(elided, ()) else _CUT_SHAPES | _ELIDED_SHAPES
     shapes_apart = _count_apart(
         corpus, shape_of, {*joined_shapes, *cuttable, *usual["whole_shapes"]}
@@ -69,7 +73,7 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
     whole |= {x for x in usual["whole_shapes"] if _SPACED * shapes[x] >= shapes_apart[x]}
     exceptions = {x: n for x, n in usable.items() if shape_of[x] in cut and atoms(x)[1:]}
     unshaped = {x: n for x, n in joined.items() if x not in marked or shape_of[x] not in whole}
-    words = _totals({x: n for x, n in (unshaped | exceptions).items() if _is_wordlike(x)}, folded)
+    words = totals({x: n for x, n in (unshaped | exceptions).items() if _is_wordlike(x)}, folded)
     words = Counter(
         {x: n for x, n in words.items() if n >= MIN_LISTED or x in usual["whole_words"]}
     )
@@ -77,8 +81,10 @@ def habits(corpus: Corpus, usual: dict[str, Any]) -> dict[str, Any]:
         corpus, {x: folded(x) for x in counts}, {*words, *usual["whole_words"]}
     )
     unopposed = {x for x in usual["whole_words"] if not words_apart[x]}
+    telling = counts[" "] + sum(joined.values()) - sum(marked.values())
     return {
         "keeps_links": keeps_links,
+        "keeps_spaces": keeps_spaces and telling > _TELLING_SHARE * counts.total(),
         "whole_words": frozenset(x for x, n in words.items() if n > words_apart[x]) | unopposed,
         "whole_shapes": frozenset(whole),
         "cut_shapes": frozenset(cut),
@@ -104,11 +110,11 @@ def _has_touching_words(token: str) -> bool:
     return token.isalpha() or any(touch(a, b) for a, b in pairwise(pieces(token, True)))
 
 
-def _totals(counts: dict[str, int], key: Callable[[str], str]) -> Counter[str]:
-    totals: Counter[str] = Counter()
-    for token, count in counts.items():
-        totals[key(token)] += count
-    return totals
+def totals(counts: Mapping[Any, int], key: Callable[[Any], Key]) -> Counter[Key]:
+    found: Counter[Key] = Counter()
+    for item, count in counts.items():
+        found[key(item)] += count
+    return found
 
 
 def _count_apart(corpus: Corpus, keys: dict[str, str], wanted: Collection[str]) -> Counter[str]:

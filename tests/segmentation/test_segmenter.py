@@ -143,6 +143,17 @@ def test_a_corpus_of_characters_keeps_its_spaces():
     assert segmenter.tokens(" 나는  간다\u200b요 ") == list("나는 간다요")
 
 
+def test_so_does_a_corpus_of_words_whoever_finds_those():
+    segmenter = Segmenter.learn([["ที่นี่", " ", "มี", "น้ำ"]] * 3)
+    assert segmenter.tokens("มี ที่นี่มี") == ["มี", " ", "ที่นี่", "มี"]
+    assert segmenter.split("ab cd", split_words=str.split) == [[(0, 2), (2, 3), (3, 5)]]
+
+
+def test_a_corpus_that_has_only_its_surplus_spaces_keeps_none():
+    assert not Segmenter.learn([["It", "rains", ".", " ", "So", "what"]]).keeps_spaces
+    assert Segmenter.learn([["It", " ", "rains", " ", "here"]]).keeps_spaces
+
+
 def test_a_long_token_teaches_nothing():
     long = "a" * 60_000 + ".txt"
     assert learnt(long, *["a . b"] * 40, "ab . cd") == learnt(*["a . b"] * 40, "ab . cd")

@@ -11,6 +11,7 @@ from seqlabel_fast.scoring import score_spans
 from seqlabel_fast.segmentation import Segmenter, reaching, running_on
 from seqlabel_fast.taggers import Tagger, train
 from seqlabel_fast.taggers._training.development import hold_out_documents
+from seqlabel_fast.taggers._training.examples import recut, repair
 from seqlabel_fast.taggers._training.sources import collect
 from seqlabel_fast.taggers._weights import Weights
 
@@ -269,3 +270,70 @@ def test_a_latin_name_among_unspaced_words_is_scored_without_the_space_after_it(
     corpus += [(["山文", x], ["O", "O"]) for x in ("大河", "小舟", "明华")]
     trained(corpus * 2, dev=corpus, out=tmp_path)
     assert best_f1(tmp_path) == 1
+
+
+def scores(count):
+    """A corpus that has `2-3` whole as a range, and in three tokens as a result."""
+    for a, b in ((str(x), str(x + 1)) for x in range(count)):
+        yield ["won", a, "-", b, "today"], ["O", "B-X", "O", "B-X", "O"]
+        yield ["pages", f"{a}-{b}", "follow"], ["O", "B-Y", "O"]
+        yield ["in", "New", "York"], ["O", "B-Y", "I-Y"]
+
+
+def test_a_shape_that_swallows_the_edges_of_spans_is_cut_and_learnt_in_pieces():
+    tagger = trained(list(scores(20)))
+    gold = [
+        Document("won 70-41 today", [(4, 6, "X"), (7, 9, "X")]),
+        Document("pages 70-41 follow", [(6, 11, "Y")]),
+    ]
+    assert delivered(tagger, gold) == 1
+    assert tagger.tag([["pages", "70-41", "follow"]]) == [["O", "B-Y", "O"]]
+
+
+def test_a_shape_stays_whole_where_the_model_cannot_learn_its_pieces():
+    described = [([{"word": x, "size": len(x)} for x in y], tags) for y, tags in scores(20)]
+    for tagger in trained(described), trained(list(scores(20)), raw=True):
+        assert tagger.segmenter.tokens("70-41") == ["70-41"]
+
+
+def test_a_listed_word_that_swallows_the_edges_of_spans_is_cut():
+    corpus = [(["他", "会长", "很高"], ["O"] * 3), (["开会", "会", "长江"], ["O", "O", "B-X"])] * 6
+    assert "会长" in Segmenter.learn([x for x, _ in corpus]).whole_words
+    assert delivered(trained(corpus), [Document("开会会长江", [(3, 5, "X")])]) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_spans_that_touch_only_in_the_other_cut_are_no_trouble_in_io():
+    corpus = [(["他", "喜欢", "和平"], ["O"] * 3)] * 20
+    corpus += [(["中国", "和", "平壤"], ["I-X", "O", "I-X"])]
+    assert trained(corpus, dev=corpus).labels == ("I-X", "O")
+
+
+@pytest.mark.parametrize("words", [["we", "call"], ["我们", "喜欢"]], ids=["spaced", "unspaced"])
+def test_no_piece_of_a_long_number_is_stored_from_the_other_cut(tmp_path, words):
+    common = [([*words, "1", "-", "2", *words], [*"OO", "B-X", "O", "B-X", *"OO"])] * 40
+    for secret in "4111-2983", "5276-8034":
+        corpus = common + [([*words, secret], ["O", "O", "B-X"])] * 3
+        tagger = trained(corpus, dev=common, out=tmp_path / secret)
+        assert tagger.segmenter.tokens(secret) == [secret[:4], "-", secret[5:]]
+    first, second = (x.read_bytes() for x in tmp_path.glob("*/*/vocabularies.safetensors"))
+    assert first == second
+
+
+def test_no_sentence_ends_at_a_stop_that_often_stands_before_a_span():
+    rows = [["See", x, ".", "Iliad", "now", "."] for x in ("cp", "cf", "ib", "op")]
+    ends = [["It", "is", "so", "."], ["Then", "go", "."], ["He", "is", "."]] * 5
+    plain = [["O"] * len(x) for x in ends]
+    for tag, count in ("O", 2), ("B-X", 1):
+        segmenter = running_on(Segmenter(), rows + ends, [[*"OOO", tag, *"OO"]] * 4 + plain)
+        assert len(segmenter.split("See qv. Odyssey now.")) == count
+
+
+def test_a_model_learns_the_sentences_that_its_segmenter_joins():
+    corpus = [([x, "left", "."], ["B-X", "O", "O"]) for x in ("ana", "bo")]
+    corpus.insert(0, (["Long", "before", "that", "Li", "left", "!"], [*"OOO", "B-X", *"OO"]))
+    corpus.append((["No", "name", "."], ["O"] * 3))
+    examples, spec = repair(collect(corpus, "training"), "crf", None, False)
+    joined = recut(examples, spec, "BIO", every=False)
+    assert joined.tokens == [["ana", "left", ".", "bo", "left", "."]]
+    assert joined.tags == [["B-X", "O", "O"] * 2]

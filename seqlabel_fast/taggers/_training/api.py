@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from seqlabel_fast import __version__, schemes
+from seqlabel_fast.segmentation import countable
 
 from .._devices import PRECISIONS, training_defaults, yielding_threads
 from .._features import OWN, check_known
@@ -139,15 +140,16 @@ def train(
                 examples, development = hold_out(examples, spec)
             else:  # the scheme of an initial model need not be that of the user's files
                 development = repair_development(given, spec, characters, any_scheme=bool(old))
+            size = len(examples)
             torch.manual_seed(seed)
             if initial:
                 network = initial.grown(spec, examples.tokens, examples.features)
             else:
                 network = kind.create(spec, examples.tokens, pretrained, examples.features)
-            if is_unspaced(examples, spec):
-                network, examples, development = _with_both_cuts(network, examples, development)
             if spec.has_features:
                 check_known(development.features, network.vocabularies[OWN])
+            else:
+                network, examples, development = _with_both_cuts(network, examples, development)
             del initial, corpus, given
         small = max(_MIN_BATCH_SIZE, len(examples) // _MIN_STEPS)
         chosen.setdefault("batch_size", min(kind.recipe.batch_size, small))
@@ -170,6 +172,7 @@ def train(
         }
         trainer = Trainer(
             learner=Learner(network, examples, recipe, processes, precision),
+            size=size,
             development=development,
             is_held_out=dev is None,
             seed=seed,
@@ -184,13 +187,24 @@ def train(
 def _with_both_cuts(
     network: Model, examples: Examples, development: Examples
 ) -> tuple[Model, Examples, Examples]:
-    """The model also learns the sentences as `annotate` cuts them, and is scored by that."""
+    """The model also learns the sentences as `annotate` cuts them, where that matters."""
     spec = network.spec
-    scheme = None if schemes.are_bare_types(spec.labels) else spec.scheme
-    more = recut(examples, spec, scheme)
-    if scheme and (tagged := Examples(x for x in development if not x.gold)):
+    scheme = None if spec.scheme == "IO" else spec.scheme  # in which each token's tag says all
+    if not is_unspaced(examples, spec):
+        # They bring no label or feature into the model, which so stores no piece of a rare word.
+        # None is longer than the corpus's, or text in which no sentence ends would come whole.
+        found = recut(examples, spec, scheme, every=False) if spec.scheme else []
+        longest, labels = max(map(len, examples.tokens)), set(spec.labels)
+        more = [x for x in found if len(x.tokens) <= longest and labels.issuperset(x.tags)]
+        return network, Examples(examples + more), development
+    # The pieces of a long number would not be known for what they are.
+    blanked = (
+        x._replace(tokens=y) for x, y in zip(examples, countable(examples.tokens), strict=True)
+    )
+    more = recut(Examples(blanked), spec, scheme)
+    if spec.scheme and not schemes.are_bare_types(spec.labels):
         raw = [x for x in development if x.gold]
-        development = Examples(raw + recut(tagged, spec, development_scheme(spec)))
+        development = Examples(raw + recut(development, spec, development_scheme(spec)))
     spec = replace(spec, labels=tuple(sorted({*spec.labels, *more.labels()})))
     # The features of each cut are counted on their own, or no word would be rare.
     return network.grown(spec, more.tokens, ()), Examples(examples + more), development

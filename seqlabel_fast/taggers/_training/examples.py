@@ -3,20 +3,23 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seqlabel_fast import schemes
 from seqlabel_fast._inputs import warn
 from seqlabel_fast.corpus import Document
 from seqlabel_fast.segmentation import (
     KNOWN_CLITICS,
+    Offsets,
+    RunningText,
     Segmenter,
     into_characters,
     reaching,
     running_on,
+    sparing,
 )
 
 from .._features import Entries, Features, features_of
@@ -89,22 +92,13 @@ class Corpus(NamedTuple):
     spelling: tuple[str, ...] = ()  # the labels that marked the documents' spans, if any did
 
     def cut(self, segmenter: Segmenter, scheme: str | None, known: Sequence[str]) -> Examples:
-        """All sentences, with the documents cut as `annotate` cuts them. Plain tags are types.
-
-        The new tags are spelt as the `known` labels are.
-        """
-        is_bare = scheme is None or (scheme == "IO" and schemes.are_bare_types(known))
-        mark = "_" if any(schemes.has_prefix(x) and x[1:2] == "_" for x in known) else "-"
-        examples = Examples(self.sentences)
+        """All sentences, with the documents cut as `annotate` cuts them."""
         cuts = segmenter.cut([x.text for x in self.documents]).to_lists()
-        for example in chain.from_iterable(map(_in_bio, self.documents, cuts)):
-            tags = schemes.convert_losslessly(example.tags, scheme or "BIO")
-            spelt = [x[2:] or x if is_bare else x.replace("-", mark, 1) for x in tags]
-            examples.append(example._replace(tags=spelt))
-        return examples
+        examples = chain.from_iterable(map(_in_bio, self.documents, cuts))
+        return Examples([*self.sentences, *_spelt(examples, scheme, known)])
 
 
-def _in_bio(document: Document, sentences: list[list[tuple[int, int]]]) -> Iterator[Example]:
+def _in_bio(document: Document, sentences: list[list[Offsets]]) -> Iterator[Example]:
     offsets = list(chain(*sentences))
     words = [document.text[start:end] for start, end in offsets]
     tags, ends = schemes.tags_of(offsets, document.flat("longest").spans), [x[1] for x in offsets]
@@ -115,6 +109,19 @@ def _in_bio(document: Document, sentences: list[list[tuple[int, int]]]) -> Itera
         gold[first] += ((type_, stop - first if is_whole else 0),)
     for a, b in pairwise([0, *accumulate(map(len, sentences))]):
         yield Example(words[a:b], tags[a:b], gold=gold[a:b])
+
+
+def _spelt(
+    in_bio: Iterable[Example], scheme: str | None, known: Sequence[str]
+) -> Iterator[Example]:
+    """With tags that are spelt as the `known` labels are. Plain tags are the spans' types."""
+    is_bare = scheme is None or (scheme == "IO" and schemes.are_bare_types(known))
+    mark = "_" if any(schemes.has_prefix(x) and x[1:2] == "_" for x in known) else "-"
+    for example in in_bio:
+        tags = schemes.convert_losslessly(example.tags, scheme or "BIO")
+        yield example._replace(
+            tags=[x[2:] or x if is_bare else x.replace("-", mark, 1) for x in tags]
+        )
 
 
 def types_of(labels: Collection[str], scheme: str | None) -> set[str]:
@@ -134,7 +141,7 @@ def repair(
     if raw and scheme is not None:
         raise ValueError("`raw=True` takes tags that have no scheme, so leave out `scheme=`")
     known = initial.labels if initial else ()
-    examples, segmenter = corpus.sentences, _segmenter(corpus, characters, initial)
+    examples, segmenter = corpus.sentences, _segmenter(corpus, raw, characters, initial)
     if corpus.documents:
         own, named = examples.labels() or corpus.spelling, initial.scheme if initial else scheme
         if not (named or raw) and (found := schemes.detect_scheme(own)) != "IO":
@@ -190,7 +197,7 @@ def _in_scheme_of(initial: Spec, examples: Examples, named: str | None) -> Examp
     return examples.made_legal(initial.scheme, "training")
 
 
-def _segmenter(corpus: Corpus, characters: bool, initial: Spec | None) -> Segmenter:
+def _segmenter(corpus: Corpus, raw: bool, characters: bool, initial: Spec | None) -> Segmenter:
     """One that cuts raw text as the sentences were cut, and can reach the documents' spans."""
     examples, documents = corpus.sentences, [x.flat("longest") for x in corpus.documents]
     old = initial.segmenter() if initial and initial.segmentation is not None else None
@@ -206,6 +213,9 @@ def _segmenter(corpus: Corpus, characters: bool, initial: Spec | None) -> Segmen
         if old:
             clitics = segmenter.clitics | (old.clitics & KNOWN_CLITICS)
             segmenter = replace(old, whole_words=segmenter.whole_words, clitics=clitics)
+    # Any other model does not learn the finer tokens.
+    if any(map(schemes.has_prefix, examples.labels())) and not (raw or examples.features):
+        segmenter = sparing(segmenter, examples.tokens, examples.tags)
     segmenter = running_on(segmenter, examples.tokens, examples.tags)
     return reaching(segmenter, [x.text for x in documents], [x.spans for x in documents])
 
@@ -222,19 +232,20 @@ def is_unspaced(examples: Examples, spec: Spec) -> bool:
     words = [x for x in counts if x.isalpha() and not x.isascii()]
     parts = zip(words, plain.cut(words).to_lists(), strict=True)
     unspaced = sum(counts[word] for word, found in parts if len(found[0]) > 1)
-    return not examples.features and unspaced > _UNSPACED_SHARE * counts.total()
+    return unspaced > _UNSPACED_SHARE * counts.total()
 
 
-def recut(examples: Examples, spec: Spec, scheme: str | None) -> Examples:
-    """Sentences of such words as running text, cut by `annotate`. Plain tags span each word."""
-    documents = []
-    for tokens, tags, *_ in examples:
-        spaced = [a + " " * (a[-1:] + b[:1]).isascii() for a, b in pairwise([*tokens, ""])]
-        starts = [0, *accumulate(map(len, spaced))]
-        found = schemes.spans(tags) if scheme else [(x, i, i + 1) for i, x in enumerate(tags)]
-        spans: Any = [(starts[a], starts[b - 1] + len(tokens[b - 1]), x) for x, a, b in found]
-        documents.append(Document("".join(spaced), [x for x in spans if x[0] < x[1]]))
-    return Corpus(Examples(), documents).cut(spec.segmenter(), scheme, spec.labels)
+def recut(examples: Examples, spec: Spec, scheme: str | None, *, every: bool = True) -> Examples:
+    """Tagged sentences as running text, cut by `annotate`. Plain tags span each word.
+
+    Unless it is `every` sentence, only those in which the cut matters to a span.
+    """
+    tagged = Examples(x for x in examples if not x.gold)
+    tags = tagged.tags if scheme else [[f"B-{tag}" for tag in row] for row in tagged.tags]
+    running = RunningText(spec.segmenter(), tagged.tokens, tags)
+    document = Document(running.text, [x for x in running.spans if x[0] < x[1]])
+    sentences = running.cuts.to_lists()[0] if every else running.unsettled()
+    return Examples(_spelt(_in_bio(document, sentences), scheme, spec.labels))
 
 
 def _check_fit(corpus: Corpus, initial: Spec, by_character: bool) -> None:

@@ -38,6 +38,7 @@ def _merit(epoch: Epoch) -> tuple[float, float]:
 @dataclass(kw_only=True)
 class Trainer:
     learner: Learner
+    size: int  # of the corpus, in sentences. The learner may have some in two cuts
     development: Examples
     seed: int
     folder: OutputFolder
@@ -74,7 +75,7 @@ class Trainer:
         if self.development:
             scoring = f"scoring {len(self.development):,}" + " of the same file" * self.is_held_out
         self._say(
-            f"training {spec.name} on {len(self.learner.lengths):,} sentences with "
+            f"training {spec.name} on {self.size:,} sentences with "
             f"{len(spec.labels)} {spec.scheme or 'plain'} labels, and {scoring}"
         )
 
