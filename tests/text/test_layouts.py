@@ -515,3 +515,29 @@ def test_a_format_that_cannot_be_written_is_refused(format):
 def test_a_table_with_one_column_of_tags_cannot_be_scored_alone():
     with pytest.raises(CorpusError, match="got only column 3; give two files"):
         list(Reader().read_predictions(stream("sentence_id,word,tag\n1,Mira,B-PER\n")))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("x/Mira/O/B-PER\n", {"token_column": 2, "tag_column": 4, "predicted_column": 3}),
+        ("Mira::B-PER::O x::O::O\n", {"delimiter": "::"}),
+        (
+            "1\tx\tMira\tX\tO\t_\t0\tB-PER\t_\t_\n",
+            {"token_column": "lemma", "tag_column": "deprel", "predicted_column": "xpos"},
+        ),
+        (PLUS.format("ID FORM PRED GOLD") + "1\tMira\tO\tB-PER\n", {}),
+        ("1\tMira\tB-PER\t-\tO\n", {"format": "iob2", "predicted_column": 5}),
+        ("Mira,O/0.9,B-PER/0.8\n", {"tag_column": 3, "predicted_column": 2}),
+    ],
+)
+def test_the_columns_to_score_can_be_chosen_in_each_format(text, options):
+    [found] = Reader(**options).read_predictions(stream(text))
+    assert (found.tokens[0], found.tags[0], found.predicted[0]) == ("Mira", "B-PER", "O")
+
+
+def test_tags_from_several_columns_or_in_a_pair_are_not_rewritten():
+    with pytest.raises(CorpusError, match="several columns"):
+        list(Reader(tag_column="upos+feats").rewrite(stream(MISC), lambda x: ["A"] * len(x)))
+    with pytest.raises(CorpusError, match="cannot rewrite a pair"):
+        rewritten('[["Mira"], ["B-PER"]]\n' * 2)

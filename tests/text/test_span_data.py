@@ -585,3 +585,50 @@ def test_sentences_of_objects_and_maps_of_records_are_read():
 def test_tags_that_are_cut_otherwise_than_gold_spans_point_to_their_own_gold():
     with pytest.raises(CorpusError, match="score it alone"):
         list(Reader().read_pair(stream(doccano()), stream("Mira O\nRao O\n")))
+
+
+def test_tagged_spans_with_words_between_them_stay_apart():
+    assert read(doccano(spans=[[0, 8, "B-PER"], [14, 18, "I-PER"]]))[0][1][2:4] == ["O", "B-PER"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda text, spans: {"text": text, "spans": spans, "answer": "accept"},
+        lambda text, spans: [text, {"entities": spans}],
+        lambda text, spans: {"text": text, "label": spans, "annotator": 1, "annotation_id": 1},
+    ],
+    ids=["Prodigy", "spaCy", "JSON-MIN"],
+)
+def test_a_tool_in_python_counts_code_points(record):
+    [document] = Reader().read_documents(stream(lines(record("😀我住在北京市", [[4, 6, "LOC"]]))))
+    assert document.text[slice(*document.spans[0][:2])] == "北京"
+
+
+@pytest.mark.parametrize("more", [{"label": "X", "answer": "reject"}, {"labels": []}])
+def test_a_rejected_span_and_one_with_no_type_are_counted_and_left_out(more):
+    spans = [{"start": a, "end": b, "label": x} for a, b, x in SPANS]
+    with pytest.warns(CorpusWarning, match="rejected or have no type: 1"):
+        found = read(lines({"text": TEXT, "spans": [*spans, {"start": 9, "end": 13, **more}]}))
+    assert found == SENTENCES
+
+
+def test_label_studio_scores_the_layers_that_are_named():
+    results = annotation(name="a")["result"] + annotation(SPANS[:1], "b")["result"]
+    text = json.dumps([task({"result": results}, predictions=[{"result": results}])])
+    [found] = Reader(tag_column="a", predicted_column="b").read_scored(stream(text))
+    assert (list(map(list, found.spans)), list(map(list, found.predicted))) == (SPANS, SPANS[:1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (doccano("\ud800", []), "expected text"),
+        (doccano(spans=[[0.5, 4, "X"]]), "integer offsets"),
+        (json.dumps([task("a")]), "expected JSON objects in 'annotations'"),
+        (lines({"tokens": ["a", ""], "tags": ["O", "O"]}), "expected each token"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_named(text, message):
+    with pytest.raises(CorpusError, match=message):
+        read(text)
