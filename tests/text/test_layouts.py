@@ -283,6 +283,7 @@ def test_prefixes_with_no_hyphen_are_not_taken_for_bare_types():
     with pytest.raises(CorpusError, match=":1: expected a hyphen"):
         read("Mira BPER\nRao IPER\nsings O\n")
     assert read("a BRAND\nb ITEM\nc O\n")[0][1] == ["BRAND", "ITEM", "O"]
+    assert read("a Bn\nb In\n")[0][1] == ["Bn", "In"]
 
 
 @pytest.mark.parametrize("comment", ["#DOCSTART", "$Mira"])
