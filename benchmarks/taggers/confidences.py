@@ -12,7 +12,7 @@ from benchmarks.case import Case
 from benchmarks.results import Figure
 from benchmarks.taggers.corpora import corpus_of
 from seqlabel_fast import taggers
-from seqlabel_fast.taggers._training.scores import calibrate, calibration_error
+from seqlabel_fast.taggers._training.development import calibrate, calibration_error
 
 _RECALLS = (0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _RATES = [

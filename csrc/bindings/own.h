@@ -1,4 +1,4 @@
-// From users' dicts of features to keys and values. taggers/_features/own.py defines them.
+// From users' dicts of features to keys and values. taggers/_own.py defines them.
 #pragma once
 
 #include <cmath>

@@ -1,6 +1,6 @@
 // The taggers' features as 64-bit keys, and the search for their rows in a vocabulary.
 //
-// seqlabel_fast/taggers/_features/ defines them in NumPy, and a test holds both to the same rows.
+// seqlabel_fast/taggers/_features.py defines them in NumPy, and a test holds both to one result.
 // Stored models hold these keys, so no value computed here may ever change.
 #pragma once
 

@@ -14,18 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqlabel_fast.segmentation._pieces import (
-    LINE_BREAK,
-    RUN,
-    encodable,
-    endings,
-    folded,
-    kinds,
-    library,
-)
+from ._pieces import LINE_BREAK, RUN, encodable, endings, folded, kinds, library
 
 if TYPE_CHECKING:
-    from seqlabel_fast.segmentation._segmenter import Segmenter
+    from ._segmenter import Segmenter
 
 Offsets = tuple[int, int]  # of a token's first character, and past its last
 Splitter = Callable[[str], Iterable[str]]

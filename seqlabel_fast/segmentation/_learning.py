@@ -6,18 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
-from seqlabel_fast.segmentation._pieces import (
-    LINK,
-    RUN,
-    atoms,
-    characters,
-    encodable,
-    folded,
-    pieces,
-    shape,
-    touch,
-)
-from seqlabel_fast.segmentation._rarity import shape_betrays
+from ._pieces import LINK, RUN, atoms, characters, encodable, folded, pieces, shape, touch
+from ._rarity import shape_betrays
 
 Corpus = Sequence[Sequence[str]]
 Key = TypeVar("Key")

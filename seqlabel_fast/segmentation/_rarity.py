@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from seqlabel_fast.segmentation._pieces import unaccented
+from ._pieces import unaccented
 
 # A word, or any part or pair of words, that comes fewer times is stored in no form. A hash would
 # not hide it: whoever has the model can hash every name or number that there is.

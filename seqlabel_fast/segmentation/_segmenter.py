@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
-from seqlabel_fast.segmentation._cutter import Cuts, Cutter, Offsets, Splitter
-from seqlabel_fast.segmentation._learning import MAX_JOINED, Corpus, habits
-from seqlabel_fast.segmentation._pieces import (
+from ._cutter import Cuts, Cutter, Offsets, Splitter
+from ._learning import MAX_JOINED, Corpus, habits
+from ._pieces import (
     atoms,
     characters,
     contexts,

@@ -11,18 +11,11 @@ from operator import add, itemgetter
 from typing import Any
 
 from seqlabel_fast import schemes
-from seqlabel_fast.segmentation._cutter import Cuts, Offsets
-from seqlabel_fast.segmentation._learning import MIN_LISTED, Corpus, totals
-from seqlabel_fast.segmentation._pieces import (
-    RUN,
-    characters,
-    contexts,
-    encodable,
-    endings,
-    folded,
-    shape,
-)
-from seqlabel_fast.segmentation._segmenter import Segmenter
+
+from ._cutter import Cuts, Offsets
+from ._learning import MIN_LISTED, Corpus, totals
+from ._pieces import RUN, characters, contexts, encodable, endings, folded, shape
+from ._segmenter import Segmenter
 
 Spans = Sequence[tuple[int, int, str]]  # start, end and type, in order
 Rule = tuple[str, str]  # a field of `Segmenter`, and an item of it

@@ -182,17 +182,8 @@ def _spec(manifest: dict[str, Any]) -> Spec:
     for key, (is_valid, fault) in _CHECKS.items():
         if not is_valid(manifest.get(key, "")):
             raise ValueError(f"{MANIFEST} has {fault}")
-    spec = Spec(
-        name=manifest["model"],
-        labels=tuple(manifest["labels"]),
-        scheme=manifest["scheme"],
-        by_character=manifest["by_character"] is True,
-        has_features=manifest["has_features"] is True,
-        feature_columns=tuple(manifest["feature_columns"]),
-        segmentation=manifest["segmentation"],
-        temperature=manifest["temperature"],
-        is_from_0_1=manifest.get("written_by") == _RELEASE_0_1,
-    )
+    values: Any = {key: tuple(x) if type(x := manifest[key]) is list else x for key in _CHECKS}
+    spec = Spec(manifest["model"], is_from_0_1=manifest.get("written_by") == _RELEASE_0_1, **values)
     spec.allowed()  # which checks the labels against the scheme
     spec.segmenter()  # and this its rules
     return spec
@@ -210,6 +201,8 @@ def _are_labels(items: Any) -> bool:
 _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "labels": (_are_labels, "no list of distinct labels with only visible characters"),
     "scheme": (lambda x: x in (None, *schemes.SCHEMES), "an unknown scheme"),
+    "by_character": (lambda x: isinstance(x, bool), "a by_character that is not true or false"),
+    "has_features": (lambda x: isinstance(x, bool), "a has_features that is not true or false"),
     "feature_columns": (_are_strings, "no list of feature columns"),
     "segmentation": (lambda x: isinstance(x, dict | None), "a segmentation that is not an object"),
     "temperature": (
@@ -233,13 +226,15 @@ def _verify(weights: Path, expected: object) -> None:
 
 def _describe(spec: Spec) -> dict[str, Any]:
     """As JSON gives it back."""
-    keys = "name", "labels", "scheme", *_DEFAULTS
-    return json.loads(json.dumps({key: getattr(spec, key) for key in keys}))
+    return json.loads(json.dumps({key: getattr(spec, key) for key in ("name", *_CHECKS)}))
 
 
 def _name(checksums: Mapping[str, str]) -> str:
-    listed = json.dumps(checksums, sort_keys=True)
-    return f"weights-{hashlib.sha256(listed.encode()).hexdigest()[:12]}"
+    return f"weights-{digest_of(dict(sorted(checksums.items())))}"
+
+
+def digest_of(json_data: object) -> str:
+    return hashlib.sha256(json.dumps(json_data).encode()).hexdigest()[:12]
 
 
 def _checksums(folder: Path) -> dict[str, str]:

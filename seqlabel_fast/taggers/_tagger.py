@@ -14,17 +14,9 @@ from seqlabel_fast.segmentation import Cuts, Segmenter, Splitter
 
 from ._cpu import cpu_kernels, in_threads, thread_count
 from ._decoding import Decoded, Decoder
-from ._features import (
-    OWN,
-    WORD,
-    Entries,
-    GivenSentence,
-    OwnFeatures,
-    features_of,
-    items_of,
-    words_and_features,
-)
+from ._features import Entries
 from ._folder import MANIFEST, check_name, load_model, packed, save_model, segmentation_in, unpacked
+from ._own import OWN, WORD, GivenSentence, OwnFeatures, features_of, items_of, words_and_features
 from ._results import Annotation, Arrays, Prediction
 from ._spec import Block, Emitter, Floats, Indices, Located
 from ._weights import Weights

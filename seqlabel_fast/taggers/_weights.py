@@ -10,7 +10,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from ._cpu import cpu_kernels
-from ._features import CONTEXT, OWN, Vocabulary, check_known, forms, keyed
+from ._features import CONTEXT, Vocabulary, forms
+from ._own import OWN, check_known, keyed
 from ._spec import Block, Emitter, Floats, Spec
 
 WIDE_FEATURES = ("spelling", CONTEXT)

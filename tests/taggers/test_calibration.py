@@ -9,15 +9,15 @@ import torch
 import seqlabel_fast as sf
 from seqlabel_fast.taggers import Tagger, _folder
 from seqlabel_fast.taggers._tagger import tagger_of
-from seqlabel_fast.taggers._training import scores
+from seqlabel_fast.taggers._training import development
+from seqlabel_fast.taggers._training.development import calibration_error
 from seqlabel_fast.taggers._training.examples import Example, Examples
-from seqlabel_fast.taggers._training.scores import calibration_error
 from tests.taggers.sample import TOKENS, outcome, train
 from tests.taggers.test_annotating import Table
 
 
 def calibrate(tagger, sentences, tags):
-    return scores.calibrate(tagger, Examples(map(Example, sentences, tags)))
+    return development.calibrate(tagger, Examples(map(Example, sentences, tags)))
 
 
 @pytest.mark.parametrize(

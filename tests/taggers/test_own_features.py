@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from seqlabel_fast import use_backend
 from seqlabel_fast.taggers import Tagger
-from seqlabel_fast.taggers._features import OWN, OwnFeatures, Vocabulary, features_of, keyed
+from seqlabel_fast.taggers._features import Vocabulary
 from seqlabel_fast.taggers._models import Network
 from seqlabel_fast.taggers._models.tables import Encoded
+from seqlabel_fast.taggers._own import OWN, OwnFeatures, features_of, keyed
 from tests.taggers.sample import PAIRS, train
 from tests.taggers.test_resuming import interrupt
 

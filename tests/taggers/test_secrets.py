@@ -9,7 +9,7 @@ import pytest
 from seqlabel_fast.segmentation import Segmenter
 from seqlabel_fast.taggers import MODELS, Tagger
 from seqlabel_fast.taggers._features import Spellings, Text
-from seqlabel_fast.taggers._features.own import _key
+from seqlabel_fast.taggers._own import _key
 from seqlabel_fast.taggers._training.output import CHECKPOINT
 from tests.hf import tiny
 from tests.taggers.sample import NETWORKS, PAIRS, edit_manifest, reseal, train, weights_of

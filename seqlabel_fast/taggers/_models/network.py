@@ -20,18 +20,8 @@ from seqlabel_fast import CRF, LSTM, RNN, masked_cross_entropy
 from seqlabel_fast.segmentation import countable
 
 from .._devices import table_kernels
-from .._features import (
-    CONTEXT,
-    OWN,
-    UNKNOWN,
-    Features,
-    OwnFeatures,
-    Sentences,
-    Text,
-    Vocabulary,
-    check_known,
-    own_vocabulary,
-)
+from .._features import CONTEXT, UNKNOWN, Features, Sentences, Text, Vocabulary
+from .._own import OWN, OwnFeatures, check_known, own_vocabulary
 from .._spec import Block, Emitter, Floats, Indices, Spec
 from .._weights import DEEP_FEATURES, OWN_REACH, VECTORS, WIDE_FEATURES, Weights, feature_names
 from .model import Model, Recipe, Transitions, as_array, inherit_by_tag

@@ -14,18 +14,8 @@ from torch.nn.functional import embedding_bag
 from torch.optim import Optimizer
 
 from .._devices import table_kernels
-from .._features import (
-    CONTEXT,
-    OWN,
-    UNKNOWN,
-    Features,
-    OwnFeatures,
-    Rows,
-    Sentences,
-    Text,
-    Vocabulary,
-    forms,
-)
+from .._features import CONTEXT, UNKNOWN, Features, Rows, Sentences, Text, Vocabulary, forms
+from .._own import OWN, OwnFeatures
 from .._spec import Indices
 
 
@@ -61,9 +51,6 @@ class Encoded:
             self.lengths, self.words, self.rows = found
 
     def batch(self, indices: Sequence[int]) -> "FeatureBatch":
-        if len(self.lengths) == len(indices) == 1:  # a short call would spend a tenth on the rest
-            tokens = np.arange(len(self.words))
-            return FeatureBatch(self, tokens, self.words, np.ones_like(tokens), tokens[None])
         chosen = np.asarray(indices)
         ends, lengths = self.lengths.cumsum()[chosen], self.lengths[chosen]
         order = np.argsort(-lengths, kind="stable")
@@ -158,8 +145,6 @@ class Table(nn.EmbeddingBag):
             weight.normal_(std=self._std) if self._std else weight.zero_()
 
     def forward(self, bags: Bags) -> Tensor:  # type: ignore[override]
-        if not torch.is_grad_enabled():
-            return _sums(self.weight, bags)
         return _BagSums.apply(self.weight, bags, self.sparse)
 
 

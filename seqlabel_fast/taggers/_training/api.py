@@ -19,9 +19,9 @@ from seqlabel_fast import __version__, schemes
 from seqlabel_fast.segmentation import countable
 
 from .._devices import PRECISIONS, training_defaults, yielding_threads
-from .._features import OWN, check_known
-from .._folder import load_model
+from .._folder import digest_of, load_model
 from .._models import Model, architecture_of, model_class
+from .._own import OWN, check_known
 from .._tagger import Tagger
 from .development import (
     development_scheme,
@@ -33,7 +33,7 @@ from .development import (
 from .distributed import join_processes
 from .examples import Examples, is_unspaced, recut, repair
 from .learner import Learner
-from .output import OutputFolder, digest_of
+from .output import OutputFolder
 from .sources import FilePath, Labelled, check_learnable, collect
 from .trainer import Trainer
 

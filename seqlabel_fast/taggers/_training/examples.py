@@ -22,7 +22,8 @@ from seqlabel_fast.segmentation import (
     sparing,
 )
 
-from .._features import Entries, Features, features_of
+from .._features import Entries, Features
+from .._own import features_of
 from .._spec import MAX_LABELS, Spec, architecture_of
 
 _CHARACTER_SHARE = 0.9  # corpora of characters may keep numbers and foreign words whole

@@ -3,7 +3,6 @@
 One run at a time writes there, and over nothing unasked.
 """
 
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,9 +17,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from .. import _folder
-from .._folder import MANIFEST, METRICS, UNFINISHED, ModelError, is_weights, scratch
+from .._folder import MANIFEST, METRICS, UNFINISHED, ModelError, digest_of, is_weights, scratch
 from .._models import Model
-from .scores import Calibration
+from .development import Calibration
 
 CHECKPOINT = f"{UNFINISHED}/checkpoint.safetensors"
 LOCK = ".seqlabel-lock"
@@ -166,10 +165,6 @@ class OutputFolder:
     def _occupied(self, content: str) -> FileExistsError:
         advice = "choose another folder, or pass `overwrite=True`"
         return self._refusal(f"already holds {content}; {advice}")
-
-
-def digest_of(json_data: object) -> str:
-    return hashlib.sha256(json.dumps(json_data).encode()).hexdigest()[:12]
 
 
 def _tidy(path: Path) -> None:

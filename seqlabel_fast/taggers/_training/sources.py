@@ -9,7 +9,7 @@ from typing import Any
 from seqlabel_fast import schemes
 from seqlabel_fast.corpus import NO_TOKEN, Document, Reader, Sentence, check_spelling
 
-from .._features import WORD, items_of, string_list, words_and_features
+from .._own import WORD, items_of, string_list, words_and_features
 from .examples import Corpus, Example, Examples
 
 FilePath = str | os.PathLike[str]

@@ -14,10 +14,10 @@ from rich.progress import Progress
 
 from .._models import training_batches
 from .._tagger import tagger_of
+from .development import calibrate, score
 from .examples import Examples
 from .learner import Learner
 from .output import Epoch, OutputFolder
-from .scores import calibrate, score
 
 
 def best_epoch(history: Sequence[Epoch]) -> Epoch:

@@ -16,15 +16,13 @@ from numpy.typing import NDArray
 
 from seqlabel_fast.segmentation import MIN_COUNT, is_identifier
 
-from .._cpu import cpu_kernels
-from .text import Keys, Rows, Vocabulary
+from ._cpu import cpu_kernels
+from ._features import Entries, Features, Keys, Rows, Vocabulary
 
 OWN = "own"
 WORD = "word"  # the entry that holds the token's text
 
 GivenSentence = Sequence[str] | Sequence[Mapping[str, Any]]
-Entries = dict[str, Any]  # one token's
-Features = Sequence[Sequence[Entries]]  # a dict for each token of each sentence
 
 _LARGEST = 1e30  # which float32 holds with room to spare
 _WORTH = 16  # a token's own features weigh as much as so many built-in ones

@@ -7,6 +7,7 @@ order. csrc/taggers/features.h computes the same keys faster.
 import unicodedata
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from seqlabel_fast.segmentation import MIN_COUNT
 
 Sentences = Sequence[Sequence[str]]
+Entries = dict[str, Any]  # a token's features, as a user gives them
+Features = Sequence[Sequence[Entries]]  # for each token of each sentence
 Rows = NDArray[np.int32]
 Keys = NDArray[np.uint64]  # 0 stands for a part that the word does not have
 
