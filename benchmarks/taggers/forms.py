@@ -20,7 +20,7 @@ from seqlabel_fast.taggers._models.tables import Encoded
 from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Examples
-from seqlabel_fast.taggers._training.learner import Learner
+from seqlabel_fast.taggers._training.trainer import Learner
 
 USUAL, SWAPPED, SPARSE = "usual", "loss swapped", "usual, sparse"
 SPARSE_SWAPPED, OUR_FEATURES = "sparse, loss swapped", "usual, our C++ features"

@@ -22,7 +22,7 @@ from seqlabel_fast.taggers._models.model import training_batches
 from seqlabel_fast.taggers._training import examples as given
 from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Examples, repair
-from seqlabel_fast.taggers._training.learner import Learner
+from seqlabel_fast.taggers._training.trainer import Learner
 
 _MIN_AGREEMENT = 0.995  # sums in another order may turn a near tie
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._pieces import LINE_BREAK, RUN, encodable, endings, folded, kinds, library
+from ._pieces import LINE_BREAK, RUN, encodable, endings, folded, kinds, library, unaccented
 
 if TYPE_CHECKING:
     from ._segmenter import Segmenter
@@ -196,13 +196,17 @@ class Cutter(dict[str, bytes]):
             tokens = tokens[(starts[tokens] == places) & (tokens > 0)]
             found[tokens] = True
             for at in tokens[ends[tokens - 1] - starts[tokens - 1] > 1].tolist():
-                found[at] = not self._rules._is_abbreviation(text[starts[at - 1] : ends[at - 1]])
+                found[at] = not self._is_abbreviation(text[starts[at - 1] : ends[at - 1]])
         found[lines] = True
         if runs_on := self._rules.runs_on:
             (at,) = (found & ~opens).nonzero()
             gaps = zip(ends[at - 1].tolist(), starts[at].tolist(), strict=True)
             found[at] = [runs_on.isdisjoint(endings(text, *gap)) for gap in gaps]
         opens |= found
+
+    def _is_abbreviation(self, token: str) -> bool:
+        follows_letter = token.endswith(".") and unaccented(token)[-2:-1].isalpha()
+        return follows_letter and self._rules._cut(token) == [token]
 
 
 def _after_stops(

@@ -8,17 +8,7 @@ from typing import Any
 
 from ._cutter import Cuts, Cutter, Offsets, Splitter
 from ._learning import MAX_JOINED, Corpus, habits
-from ._pieces import (
-    atoms,
-    characters,
-    contexts,
-    encodable,
-    folded,
-    pieces,
-    shape,
-    touch,
-    unaccented,
-)
+from ._pieces import atoms, characters, contexts, encodable, folded, pieces, shape, touch
 
 _UNITS = ("words", "characters", "code points")
 _TITLES = "mr. mrs. ms. dr. prof. st. mt. jr. sr. inc. corp. ltd. vs."
@@ -150,10 +140,6 @@ class Segmenter:
 
     def __repr__(self) -> str:
         return f"Segmenter(unit={self.unit!r})"
-
-    def _is_abbreviation(self, token: str) -> bool:
-        follows_letter = token.endswith(".") and unaccented(token)[-2:-1].isalpha()
-        return follows_letter and self._cut(token) == [token]
 
     def _cut(self, run: str) -> list[str]:
         """The tokens of a run without white space, which join to it."""

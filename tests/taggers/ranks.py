@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from seqlabel_fast.taggers._training.distributed import join_processes
-from seqlabel_fast.taggers._training.learner import Learner
+from seqlabel_fast.taggers._training.trainer import Learner
 from tests.taggers.sample import PAIRS, random_network, train
 from tests.taggers.test_resuming import interrupt
 

@@ -15,9 +15,8 @@ from seqlabel_fast.taggers._tagger import tagger_of
 from seqlabel_fast.taggers._training.development import hold_out
 from seqlabel_fast.taggers._training.distributed import Processes
 from seqlabel_fast.taggers._training.examples import Corpus, Example, Examples, repair
-from seqlabel_fast.taggers._training.learner import Learner
 from seqlabel_fast.taggers._training.output import Epoch
-from seqlabel_fast.taggers._training.trainer import best_epoch, has_stalled
+from seqlabel_fast.taggers._training.trainer import Learner, best_epoch, has_stalled
 from tests.taggers.sample import (
     DEV,
     NETWORKS,

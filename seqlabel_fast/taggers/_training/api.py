@@ -32,10 +32,9 @@ from .development import (
 )
 from .distributed import join_processes
 from .examples import Examples, is_unspaced, recut, repair
-from .learner import Learner
 from .output import OutputFolder
 from .sources import FilePath, Labelled, check_learnable, collect
-from .trainer import Trainer
+from .trainer import Learner, Trainer
 
 _DEFAULT_MODEL = "bilstm-crf"
 _MAX_RATE = 1e36  # float32 must hold the rates that follow from it

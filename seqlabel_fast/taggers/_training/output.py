@@ -126,7 +126,14 @@ class OutputFolder:
             _folder.publish(partial / "checkpoint", self.path / CHECKPOINT)
 
     def load_checkpoint(self) -> dict[str, Tensor]:
-        data, state = _read_checkpoint(self.path / CHECKPOINT)
+        path, state, metadata = self.path / CHECKPOINT, dict[str, Tensor](), dict[str, str]()
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
+            names, metadata = file.keys(), file.metadata() or {}
+            state = {name: file.get_tensor(name) for name in names}
+        if metadata.get("crc32") != _crc(metadata.get("run", ""), state):
+            advice = "start again with only `overwrite=True`"
+            raise ModelError(f"{path}: the checkpoint is damaged; {advice}")
+        data = json.loads(metadata["run"])
         for name in {**self.settings, **data["settings"]}:
             if (before := data["settings"].get(name)) != (now := self.settings.get(name)):
                 cure = "repeat the first call with `resume=True`"
@@ -171,20 +178,6 @@ def _tidy(path: Path) -> None:
     """Remove an empty folder, or a file. Windows refuses the open lock, which filelock removes."""
     with suppress(OSError):
         path.rmdir() if path.is_dir() else path.unlink()
-
-
-def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    advice = "start again with only `overwrite=True`"
-    damaged = ModelError(f"{path}: the checkpoint is damaged; {advice}")
-    try:
-        with safe_open(path, "pt") as file:
-            names, metadata = file.keys(), file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in names}
-    except SafetensorError:
-        raise damaged from None
-    if metadata.get("crc32") != _crc(metadata.get("run", ""), tensors):
-        raise damaged
-    return json.loads(metadata["run"]), tensors
 
 
 def _crc(run: str, tensors: Mapping[str, Tensor]) -> str:
