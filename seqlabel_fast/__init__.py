@@ -6,7 +6,7 @@ Names load on first use, so that scoring tags and reading corpora never import t
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "CRF",
