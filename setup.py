@@ -1,11 +1,13 @@
 """Builds the extension; everything else about the package is in pyproject.toml."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
@@ -27,10 +29,17 @@ class BuildWithNinja(build_ext):
             raise CompileError(str(error)) from None
 
 
+class BuildAfresh(build_py):
+    def run(self) -> None:
+        # An earlier install from this clone left its files here, and some may be gone since.
+        shutil.rmtree(Path(self.build_lib, "seqlabel_fast"), ignore_errors=True)
+        super().run()
+
+
 reference_only = os.environ.get(REFERENCE_ONLY, "0") not in ("", "0")
 setup(
     ext_modules=[] if reference_only else [Extension(MODULE, sources=[])],
     # The front end installs these beside the requirements in pyproject.toml.
     setup_requires=[] if reference_only else [*compiler_requirements(), *cuda_requirements()],
-    cmdclass={"build_ext": BuildWithNinja},
+    cmdclass={"build_ext": BuildWithNinja, "build_py": BuildAfresh},
 )

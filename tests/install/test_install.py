@@ -55,6 +55,18 @@ def test_without_a_compiler_the_error_names_the_way_out(bare, sdist):
     assert f"{REFERENCE_ONLY}=1" in finished.stdout
 
 
+def test_an_upgrade_in_one_clone_keeps_no_file_of_the_release_before(bare, sdist, tmp_path):
+    shutil.unpack_archive(sdist, tmp_path / "sources")
+    (clone,) = (tmp_path / "sources").iterdir()
+    (gone := clone / "build/lib/seqlabel_fast/gone.py").parent.mkdir(parents=True)
+    gone.touch()
+    bare.run("pip", "wheel", "--no-deps", "-w", tmp_path, clone, **{REFERENCE_ONLY: "1"})
+    with ZipFile(next(tmp_path.glob("*.whl"))) as archive:
+        assert {x for x in archive.namelist() if ".dist-info/" not in x} == files_under(
+            "seqlabel_fast"
+        )
+
+
 def test_reference_only_needs_no_compiler(fresh, sdist):
     fresh.install(sdist, **NO_COMPILER, **{REFERENCE_ONLY: "1"})
     assert_works(fresh, "fallback")
