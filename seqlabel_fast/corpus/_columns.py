@@ -142,8 +142,10 @@ class Columns:
             raise refusal(f"{cause}; give two files, or `predicted_column=`")
         is_split = self.breaks or self.reading.has_breaks or len(self.reading.rows) < PATTERN_LINES
         if not (self.is_regular or is_split or options.format or self.width == 1):
-            advice = 'write each word as word/TAG, or for a token a line pass `format="columns"`'
-            raise refusal(f"the lines look like sentences, in a format that is not known; {advice}")
+            raise refusal(
+                "the lines look like sentences, in a format that is not known; write each word as "
+                'word/TAG with no space inside, or for a token a line pass `format="columns"`'
+            )
         used = [x + 1 for x in (self.token, *self.tags, *self.features, *self.breaks)]
         if len(set(used)) < len(used):
             raise refusal(f"expected different columns for each purpose, got {used}; {_CHOOSE}")

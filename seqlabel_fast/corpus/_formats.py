@@ -1,5 +1,6 @@
 """The table of formats. A file's is the one named, else its suffix's, else its signature's."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
@@ -14,6 +15,10 @@ from ._spans import Text
 Items = Iterable[Sentence | Text]
 Format = Callable[[Reading], Items]
 
+# The last two are Python, as in spaCy's examples, and what Git LFS leaves in a file's place.
+_FOREIGN = re.compile(
+    r"#FORMAT=|<\?xml|<!DOCTYPE|%PDF-|\{\\rtf|(\w+ ?= ?)?\[\(['\"]|version https://git-lfs"
+)
 _DEPTH = 3  # of the keys that lead to wrapped records
 
 
@@ -95,8 +100,7 @@ def _table(reading: Reading) -> Items:
 
 
 def _is_foreign(reading: Reading) -> bool:
-    signatures = "#FORMAT=", "<?xml", "<!DOCTYPE", "%PDF-", "{\\rtf"
-    return any(line.startswith(signatures) for _, line, _ in reading.peek(1, str.strip))
+    return any(_FOREIGN.match(line) for _, line, _ in reading.peek(1, str.strip))
 
 
 def _unknown(reading: Reading) -> Items:

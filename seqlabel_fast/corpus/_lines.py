@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby, zip_longest
+from itertools import chain, groupby, zip_longest
 from typing import Any
 
 from seqlabel_fast import schemes
@@ -13,7 +13,7 @@ from ._names import are_headings, mostly
 from ._reading import NO_LABEL, PATTERN_LINES, Need, Reading
 from ._source import BLANKS, WORD, Line, Source, shown, words
 
-_SEPARATORS = "/_|\\"
+_SEPARATORS = "/_|\\:"
 _SHARE = 0.75  # of the first words hold the separator; in two columns, one's half may
 _USES = 5  # of each tag on average, at the least
 _SENTENCE_LENGTH = 12  # characters; a column of longer "tokens" is likely unsegmented text
@@ -107,9 +107,13 @@ def is_inline(reading: Reading) -> bool:
 def are_tags(reading: Reading) -> bool:
     """Lines of one width may instead be columns of gold and predicted tags."""
     options, rows = reading.options, list(map(words, reading.first_lines))
-    if options.token_file or not rows or reading.need is Need.TOKENS or _is_table(reading):
+    if options.token_file or not rows or _is_table(reading):
         return bool(options.token_file)
     found, widths = set().union(*rows) - {options.outside, NO_LABEL}, set(map(len, rows))
+    if reading.need is Need.TOKENS:
+        if len(found) > 1 and all(map(schemes.type_of, found)) and options.outside in chain(*rows):
+            raise reading.refusal("the file holds only tags; give its words with `token_file=`")
+        return False
     are_ids = options.labels is not None and all(map(str.isdecimal, found))
     are_types = len(widths) > 1 and mostly(row[0] == options.outside for row in rows)
     # Tokens such as I and O may begin rows, and gold tags may stand in for tokens to be scored.

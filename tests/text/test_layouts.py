@@ -272,6 +272,24 @@ def test_sentences_in_an_unknown_format_never_become_rows(options):
     assert read(text, format="columns", tag_column=-1) == [(["to:O"] * 6, ["fly"] * 6)]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[('Mira sings', {'entities': [(0, 4, 'PER')]})]\n",
+        'TRAIN = [("Mira sings", {"entities": []})]\n',
+        "version https://git-lfs.github.com/spec/v1\noid sha256:0a\nsize 12\n",
+    ],
+)
+def test_source_code_and_pointers_are_no_corpora(text):
+    with pytest.raises(CorpusError, match="another format"):
+        read(text)
+
+
+def test_tags_alone_are_not_tagged_as_words():
+    with pytest.raises(CorpusError, match=r"only tags.*`token_file=`"):
+        list(Reader().read_tokens(stream("O O B-city I-city\nO B-city\n")))
+
+
 def test_tagged_words_with_no_space_between_them_are_refused():
     text = "a/n|b/v\nc/n\na/n|b/v|c/n\n" * 2
     with pytest.raises(CorpusError, match="separate them with spaces"):
@@ -305,7 +323,7 @@ def test_a_joiner_after_an_ascii_tag_is_a_stray():
         read("a\tO\u200c\n")
 
 
-@pytest.mark.parametrize("separator", "/_|\\")
+@pytest.mark.parametrize("separator", "/_|\\:")
 def test_a_tag_may_be_joined_to_its_word(separator):
     text = INLINE.replace("/", separator)
     assert read(text) == [(x.tokens, x.tags) for x in Reader().read_tokens(stream(text))] == POS
