@@ -365,7 +365,7 @@ def check_prefixes(labels: Collection[str]) -> None:
     """Among span labels, the likes of ``PER`` or ``NOUN`` would act as ``O``."""
     plain = plain_labels(labels)
     is_paired = any(x[1:] and f"B{x[1:]}" in labels for x in plain if x[0] == "I")
-    if is_paired and "O" in labels and all(x[0] in _INNER | {*"BSU"} for x in plain):
+    if is_paired and "O" in labels and all(has_prefix(x[0]) for x in plain):
         cause = f"expected a hyphen after the prefix, as in 'B-PER', got {listed(plain)}"
         raise LabelError(f"{cause}; add it in the file", plain)
     if plain and marks_spans(labels):

@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     may_wait: bool = False  # to be written; not before the end, a bad record or a silent pipe
 
 
-Render = Callable[[Chunk, Write], None]
+Render = Callable[[Chunk, Write], None]  # which flushes the stream when it has written
 
 
 def in_chunks(texts: Iterator[RawText], is_stdin: bool) -> Generator[Chunk, None, None]:
@@ -94,7 +94,6 @@ def write_in_order(stream: TextIO, render: Render, chunks: Iterator[Chunk]) -> N
             else:
                 finish_all_but(0)
                 render(chunk, write)
-                stream.flush()
 
 
 def _must_wait(seconds: float) -> bool:

@@ -27,10 +27,11 @@ def conllu(reading: Reading) -> Iterator[Sentence]:
             return field(name)[0], key
         return reading.index_of(column, len(names), names), ""
 
-    def values(rows: list[str], place: int, key: str) -> list[str]:
+    def values(cells: list[str], place: int, key: str = "") -> list[str]:
+        column = cells[place :: len(names)]
         if not key:
-            return rows[place :: len(names)]
-        if any(found := list(map(_pair(key).search, rows[place :: len(names)]))):
+            return column
+        if any(found := list(map(_pair(key).search, column))):
             unseen.discard((place, key))
         return [x[1] if x else "O" if names[place] == "misc" else "_" for x in found]
 
@@ -51,27 +52,27 @@ def conllu(reading: Reading) -> Iterator[Sentence]:
     features = list(map(field, options.feature_columns))
     unseen = {x for parts in tags for x in parts if x[1]}
     for place, key in tags[0][:1] if tags else ():
-        cells, name = " ".join({row[place] for row in sample}), names[place]
-        if name == "misc" and not key and (pair := re.search(r"(\w+)=[BIESMLU][-_]", cells)):
+        seen, name = " ".join({row[place] for row in sample}), names[place]
+        if name == "misc" and not key and (pair := re.search(r"(\w+)=[BIESMLU][-_]", seen)):
             advice = f'for one key, pass `tag_column="misc:{pair[1].casefold()}"`'
             raise reading.refusal(f"MISC holds more than tags; {advice}")
-        if cells == "_" and name in _NAMES and not key:  # others may mark only some words
+        if seen == "_" and name in _NAMES and not key:  # others may mark only some words
             if reading.need is not Need.TOKENS:
                 raise reading.refusal(f"{name.upper()} holds only '_'; see `tag_column=`")
             tags = []
     reading.layout, reading.locate = "conllu", locate
-    for lines, rows in blocks(_rows(reading, names, token)):
+    for lines, cells in blocks(_rows(reading, names, token)):
         columns = []
         for first, *others in tags:
-            column = values(rows, *first)
+            column = values(cells, *first)
             # Every word has a UPOS, whereas a treebank may leave out some words' XPOS.
             if names[first[0]] == "upos" and "_" in column:
                 raise reading.error(lines[column.index("_")], "expected a UPOS tag, got '_'")
-            for more in (values(rows, *x) for x in others):
+            for more in (values(cells, *x) for x in others):
                 column = [a if b == "_" else f"{a}|{b}" for a, b in zip(column, more, strict=True)]
             columns.append(column)
-        tokens = values(rows, token, "")
-        yield reading.sentence(lines, tokens, columns, [values(rows, *x) for x in features])
+        tokens = values(cells, token)
+        yield reading.sentence(lines, tokens, columns, [values(cells, *x) for x in features])
     for place, key in unseen:
         cause = f"no word has {shown(key)} in its {names[place].upper()} column"
         raise reading.refusal(f"{cause}; choose another with `tag_column=`")

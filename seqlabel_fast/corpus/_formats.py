@@ -19,7 +19,6 @@ Format = Callable[[Reading], Items]
 _FOREIGN = re.compile(
     r"#FORMAT=|<\?xml|<!DOCTYPE|%PDF-|\{\\rtf|(\w+ ?= ?)?\[\(['\"]|version https://git-lfs"
 )
-_DEPTH = 3  # of the keys that lead to wrapped records
 
 
 def _by_shape(reading: Reading, items: _records.Items) -> Items:
@@ -47,21 +46,21 @@ def _by_shape(reading: Reading, items: _records.Items) -> Items:
 def unwrapped(reading: Reading, items: _records.Items) -> _records.Items:
     """Objects that only wrap one list of records, as the first does, stand for those."""
     first, items = _records.ahead(items, 1)
-    if len(paths := [x for _, item in first for x in _paths_to_records(reading, item)]) != 1:
+    paths = [x for _, y in first if isinstance(y, dict) for x in _paths_to_records(reading, y)]
+    if len(paths) != 1:
         yield from items
         return
     reading.layout = "array"
     for number, item in items:
         for key in paths[0]:
             item = item.get(key) if isinstance(item, dict) else None
-        if not isinstance(item := _listed(item), list):
-            raise reading.error(
-                number, f"expected a list of records in {shown('.'.join(paths[0]))}"
-            )
-        yield from ((number, x) for x in item if x)
+        if (found := _listed(item)) is None:
+            keys = shown(".".join(paths[0]))
+            raise reading.error(number, f"expected a list of records in {keys}")
+        yield from ((number, x) for x in found if x)
 
 
-def _paths_to_records(reading: Reading, item: Any, depth: int = _DEPTH) -> Iterator[list[str]]:
+def _paths_to_records(reading: Reading, item: Any, depth: int = 3) -> Iterator[list[str]]:
     """The keys that lead to each list of records, in an object that is not one itself."""
 
     def is_record(x: Any) -> bool:
@@ -71,17 +70,18 @@ def _paths_to_records(reading: Reading, item: Any, depth: int = _DEPTH) -> Itera
         return bool(has_spans) or (isinstance(x, dict) and _records.holds_tokens(reading, x))
 
     is_outer = isinstance(item, dict) and reading.options.token_column not in item
-    if (depth < _DEPTH or is_outer) and isinstance(found := _listed(item), list):
-        yield from [[]] * any(map(is_record, found))
+    if (found := _listed(item)) is not None:
+        if any(map(is_record, found)):
+            yield []
     elif depth and is_outer and not (_annotations.holds_text(item) or is_record(item)):
         for key, value in item.items():
             yield from ([key, *keys] for keys in _paths_to_records(reading, value, depth - 1))
 
 
-def _listed(value: Any) -> Any:
-    """A map from numbers stands for a list."""
-    is_map = isinstance(value, dict) and "".join(map(str, value)).isdecimal()
-    return list(value.values()) if is_map else value
+def _listed(value: Any) -> list[Any] | None:
+    if _records.is_numbered(value):
+        return list(value.values())
+    return value if isinstance(value, list) else None
 
 
 def _json(reading: Reading) -> Items:

@@ -251,9 +251,8 @@ def _paired(gold: Reading, predicted: Reading) -> Iterator[Sentence | Text]:
                 advice = "to pair the tags by their places alone, pass `ignore_tokens=True`"
                 raise CorpusError(f"the tokens differ, {place}; {advice}")
             counts = f"{len(a.tokens)} gold tokens and {len(b.tokens)} predicted"
-            place += "; what `seqlabel tag` wrote holds the gold too, so score it alone" * bool(
-                a.cut_from
-            )
+            if a.cut_from:
+                place += "; what `seqlabel tag` wrote holds the gold too, so score it alone"
             raise CorpusError(f"sentence {number} has {counts}; they differ {place}")
         a.predicted = b.tags
         yield a

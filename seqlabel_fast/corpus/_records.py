@@ -73,10 +73,15 @@ def json_items(source: Source, advice: str = "") -> Items:
         yield from ((number, x) for x in ([value] if closing else _rows_of_frame(value)))
 
 
+def is_numbered(value: Any) -> bool:
+    """A map from numbers, which stands for a list."""
+    return isinstance(value, dict) and "".join(map(str, value)).isdecimal()
+
+
 def _rows_of_frame(value: Any) -> list[Any]:
     """Those of pandas' maps from a row's number to a column's cell. Any other value is one row."""
     columns = list(value.values()) if isinstance(value, dict) else []
-    if not (columns and all(isinstance(x, dict) and "".join(x).isdecimal() for x in columns)):
+    if not (columns and all(map(is_numbered, columns))):
         return [value]
     return [{name: cells.get(row) for name, cells in value.items()} for row in columns[0]]
 

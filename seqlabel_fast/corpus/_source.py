@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -61,9 +61,11 @@ class Source:
     @contextmanager
     def open(self, seen: deque[str] | None = None) -> Iterator[None]:
         """The text that is read goes into `seen`. Records and brat's folders have none."""
-        has_bytes = is_file(self.file) and not self.is_folder
-        with open_bytes(self.file) if has_bytes else nullcontext() as self.stream:
-            self._blocks = self._decoded(seen) if has_bytes else self._blocks
+        if not is_file(self.file) or self.is_folder:
+            yield
+            return
+        with open_bytes(self.file) as self.stream:
+            self._blocks = self._decoded(seen)
             yield
 
     def peek(self, count: int, is_counted: Callable[[str], object]) -> list[Line]:
@@ -119,9 +121,9 @@ class Source:
                 text = decoder.decode(data := self.stream.read1(_BLOCK_BYTES), final=not data)
             except UnicodeDecodeError as error:
                 number = self._count + 1 + error.object.count(b"\n", 0, error.start)
-                raise self._not_text(number, error.object[error.start]) from None
+                raise self._bad_byte(number, error.object[error.start]) from None
             except UnicodeError as error:
-                raise self._not_text(self._count + 1, str(error)) from None
+                raise self._not_text(self._count + 1, f"'{error}'") from None
             size += len(text.partition("\n")[0].partition("\r")[0].encode(errors="replace"))
             is_array = not self._count and _ARRAY.match("".join([*begun[:2], text[:3]]))
             if size > (limit := _MAX_ARRAY_BYTES if is_array else _MAX_LINE_BYTES):
@@ -147,15 +149,18 @@ class Source:
             self._at, self._count = end + 1 + text.startswith("\r\n", end), number
             if "\0" in line or not line.isascii():
                 if bad := _NOT_TEXT.search(line):
-                    raise self._not_text(number, ord(bad[0]) & 0xFF)
+                    raise self._bad_byte(number, ord(bad[0]) & 0xFF)
                 line = unmarked(number, line) if line[0] == "\ufeff" else line
             yield number, line, text[at : self._at]
 
-    def _not_text(self, number: int, found: int | str) -> CorpusError:
-        got = f"the byte 0x{found:02x}; " if isinstance(found, int) else f"'{found}'; "
-        advice = "name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
-        got = got if found else "a NUL character; remove it, or "
-        return self.error(number, f"expected {self.encoding} text, got {got}{advice}")
+    def _bad_byte(self, number: int, byte: int) -> CorpusError:
+        if byte == 0:
+            return self._not_text(number, "a NUL character", "remove it, or ")
+        return self._not_text(number, f"the byte 0x{byte:02x}")
+
+    def _not_text(self, number: int, found: str, cure: str = "") -> CorpusError:
+        advice = f"{cure}name its encoding with `encoding=` (such as cp1252, utf-16 or gb18030)"
+        return self.error(number, f"expected {self.encoding} text, got {found}; {advice}")
 
 
 class Splitter(NamedTuple):

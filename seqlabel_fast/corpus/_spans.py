@@ -203,7 +203,8 @@ def _joined(text: str, tagged: list[Entity]) -> list[Entity]:
     for start, end, tag in sorted(tagged):
         if schemes.continues(previous, tag) and not text[joined[-1].end : start].strip():
             start, end = joined[-1].start, max(end, joined.pop().end)
-        joined += [Entity(start, end, schemes.type_of(tag) or tag)] * (tag != "O")
+        if tag != "O":
+            joined.append(Entity(start, end, schemes.type_of(tag) or tag))
         previous = tag
     return joined
 

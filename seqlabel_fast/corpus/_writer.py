@@ -128,16 +128,21 @@ def rewritten(
             raise reading.refusal("tokens and tags cannot replace this file; choose another output")
         if sentence.tokens[0] == NO_TOKEN:
             raise reading.refusal("the file holds only tags; pass `token_file=`")
-        more = reading.usual_width() - 2 if not writer and reading.layout in _TABLES else 0
-        if not writer and reading.layout == "table" and not sentence.cut_from and format != "jsonl":
-            more = len(sentence.record or ()) - 2
-        if more > 0:
+        if not writer and (more := _other_columns(reading, sentence, format)) > 0:
             what = "another format keeps only the tokens and their tags; columns left out"
             reading.leave_out(f"{reading.name}:1", what, more)
         seen.clear()
         writer = writer or Writer(format, reading.name)
         yield writer.text([replace(sentence, tags=tags)])
     yield "".join(() if writer else lines)
+
+
+def _other_columns(reading: Reading, first: Sentence, format: str | None) -> int:
+    """Those beside the tokens and the tags, which this format does not keep."""
+    if reading.layout in _TABLES:
+        return reading.usual_width() - 2
+    is_lost = reading.layout == "table" and not first.cut_from and format != "jsonl"
+    return len(first.record or ()) - 2 if is_lost else 0
 
 
 def _retagged(
