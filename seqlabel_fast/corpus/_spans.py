@@ -179,9 +179,9 @@ class _Offsets:
 
     @cached_property
     def _has_tags(self) -> bool:
-        """Whether the types are tags, as B-DRUG and I-DRUG are, and as B-cell alone is not."""
-        tags = self.types - {"O"}
-        return self.unit != EXACT and len(tags) > 1 and all(map(schemes.type_of, tags))
+        """Whether the types are tags: B-DRUG and I-DRUG are, but not B-cell and E-selectin."""
+        types = [schemes.type_of(x) for x in self.types - {"O"}]
+        return self.unit != EXACT and all(types) and len(set(types)) < len(types)
 
     def _type(self, span: Written, covered: str) -> str:
         type_ = span.type

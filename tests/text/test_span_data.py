@@ -544,7 +544,7 @@ def test_io_may_not_merge_neighbours():
 def test_spans_whose_types_are_tags_are_joined():
     spans = [[0, 4, "B-PER"], [5, 8, "I-PER"], [9, 13, "O"], [14, 18, "I-LOC"]]
     assert read(doccano(spans=spans)) == SENTENCES
-    for types in ["B-cell"], ["B-cell", "gene"]:
+    for types in ["B-cell"], ["B-cell", "gene"], ["B-cell", "E-selectin"]:
         [document] = Reader().read_documents([{"text": "a", "label": [[0, 1, x] for x in types]}])
         assert [x.type for x in document.spans] == types
 
